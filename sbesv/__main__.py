@@ -1,0 +1,3 @@
+from sbesv.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Diagonal Gaussian mixtures: statistics, EM, MAP adaptation and scoring."""

@@ -1,0 +1,1 @@
+"""Files: audio, data directories, archives and trial lists."""

@@ -1,0 +1,241 @@
+"""HDF5 archives: a header of root attributes, and datasets at the root (see docs/formats.md)."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import h5py
+import numpy as np
+
+from sbesv.errors import UserError, counted, require_unique
+from sbesv.io.atomic import replacing
+
+FORMAT_VERSION = 1
+
+# What an archive was made from. Each role has a fingerprint in the header.
+FRONT_END, UBM, TRANSFORM, KEY = "front end", "UBM", "vector transform", "key"
+VECTOR_ROLES = (FRONT_END, UBM, TRANSFORM)
+
+_CHUNK_BYTES = 1 << 18
+
+
+class Stamped(Protocol):
+    """A file that records what it was made from."""
+
+    @property
+    def path(self) -> Path: ...
+    @property
+    def fingerprints(self) -> Mapping[str, str]: ...
+
+
+def fingerprint(*parts: object) -> str:
+    """A short digest of arrays and JSON values."""
+    digest = hashlib.sha256()
+    for part in parts:
+        is_array = isinstance(part, np.ndarray)
+        digest.update(np.asarray(part).tobytes() if is_array else json.dumps(part, sort_keys=True).encode())
+    return digest.hexdigest()[:16]
+
+
+def require_same(first: Stamped, second: Stamped, *roles: str) -> None:
+    """Refuse two files that differ in the fingerprint of any of `roles`."""
+    for role in roles:
+        one, other = (file.fingerprints.get(role, "none") for file in (first, second))
+        if one != other:
+            raise UserError(
+                f"{first.path} and {second.path} were not made with the same {role} ({one} and {other}); "
+                f"make one of them again with the other's {role}"
+            )
+
+
+class Archive:
+    """An archive open for reading, which must be one of `kinds` if any are given."""
+
+    def __init__(self, path: Path, *kinds: str) -> None:
+        self.path = path
+        with path.open("rb"), self._reading():  # The plain open reports a missing or unreadable file.
+            self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            header = self._file.attrs
+            if "format_version" not in header:
+                raise UserError(
+                    f"{path}: is an HDF5 file that sbesv did not write; see `sbesv import --help`"
+                )
+            if (version := int(header["format_version"])) > FORMAT_VERSION:
+                raise UserError(f"{path}: has format version {version}; upgrade sbesv to read it")
+            self.kind = str(header["kind"])
+            self.settings: dict[str, Any] = dict(json.loads(header["settings"]))
+            self.fingerprints: dict[str, str] = dict(json.loads(header["fingerprints"]))
+        if kinds and self.kind not in kinds:
+            raise UserError(
+                f"{path}: is an archive of kind '{self.kind}', where {' or '.join(map(repr, kinds))} "
+                "is needed; check the order of the arguments"
+            )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+            raise UserError(
+                f"{self.path}: is not an sbesv archive, or is truncated or damaged; make or copy it again"
+            ) from error
+
+    def names(self) -> list[str]:
+        """The names of the datasets."""
+        with self._reading():
+            return list(self._file)
+
+    def dataset(self, name: str) -> h5py.Dataset:
+        """A dataset, unread. One that would lead into another file is refused."""
+        with self._reading():
+            if self._file.get(name, getlink=True) is None:
+                raise UserError(f"{self.path}: has no dataset '{name}'; make or copy it again")
+            dataset = (
+                self._file[name] if isinstance(self._file.get(name, getlink=True), h5py.HardLink) else None
+            )
+            if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
+                raise UserError(
+                    f"{self.path}: '{name}' is a link or is stored elsewhere, which sbesv refuses"
+                )
+            return dataset
+
+    def array(self, name: str) -> np.ndarray:
+        """A whole dataset."""
+        with self._reading():
+            return self.dataset(name)[()]
+
+    def strings(self, name: str) -> list[str]:
+        """A whole dataset of text."""
+        with self._reading():
+            return [item.decode() for item in self.array(name).tolist()]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.strings("ids")
+
+    @cached_property
+    def speakers(self) -> list[str]:
+        """Each item's speaker. An item of unknown speaker is its own, as in Kaldi."""
+        return self.strings("speakers") if "speakers" in self.names() else self.ids
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """(items + 1,) where lengths vary: item i is data[offsets[i]:offsets[i + 1]]."""
+        return self.array("offsets")
+
+    @cached_property
+    def data(self) -> h5py.Dataset:
+        return self.dataset("data")
+
+    @property
+    def width(self) -> int:
+        """The values in one row of `data`."""
+        return int(self.data.shape[1])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.ids)}
+
+    def locate(self, ids: Sequence[str], source: object) -> np.ndarray:
+        """The positions of `ids`, which the file `source` asked for. All must be present."""
+        if missing := dict.fromkeys(name for name in ids if name not in self._positions):
+            raise UserError(
+                f"{source}: {counted(missing, 'id')} not in {self.path}, which has "
+                f"{counted(self.ids, 'id')}; add the data or remove those ids"
+            )
+        return np.array([self._positions[name] for name in ids], dtype=np.int64)
+
+    def read(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Rows of `data`, by slice or by positions in any order."""
+        with self._reading():
+            if isinstance(rows, slice):
+                return self.data[rows]
+            runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else []
+            return np.concatenate([self.data[:0], *(self.data[run[0] : run[-1] + 1] for run in runs)])
+
+    def item(self, position: int) -> np.ndarray:
+        """The rows of one item, where lengths vary."""
+        return self.read(slice(self.offsets[position], self.offsets[position + 1]))
+
+
+class Writer:
+    """The datasets of an archive that is being written; see `create`."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self._data: h5py.Dataset | None = None
+        self.ids: list[str] = []
+        self._speakers: list[str] = []
+        self._lengths: list[int] | None = None
+
+    def put(self, name: str, values: np.ndarray | Sequence[str]) -> None:
+        """Store a whole array, or a list of text."""
+        if not isinstance(values, np.ndarray):
+            encoded = np.array([text.encode() for text in values], dtype=bytes)
+            values = encoded.view(h5py.string_dtype("utf-8", encoded.itemsize))
+        self._file.create_dataset(name, data=values)
+
+    def append(
+        self,
+        ids: Sequence[str],
+        speakers: Sequence[str],
+        rows: np.ndarray,
+        lengths: Sequence[int] | None = None,
+    ) -> None:
+        """Add items to `data`, one row or `lengths` rows each. Even an empty block sets the width."""
+        if self._data is None:
+            width = rows.shape[1]
+            chunk = (max(1, _CHUNK_BYTES // (width * rows.itemsize)), width)
+            self._data = self._file.create_dataset(
+                "data", (0, width), rows.dtype, maxshape=(None, width), chunks=chunk, fill_time="never"
+            )
+            self._lengths = None if lengths is None else []
+        start = len(self._data)
+        self._data.resize(start + len(rows), axis=0)
+        self._data[start:] = rows
+        self.ids += ids
+        self._speakers += speakers
+        if self._lengths is not None and lengths is not None:
+            self._lengths += list(lengths)
+
+    def _finish(self, path: Path) -> None:
+        if self._data is not None:
+            require_unique(self.ids, path)
+            self.put("ids", self.ids)
+            self.put("speakers", self._speakers)
+        if self._lengths is not None:
+            self.put("offsets", np.cumsum([0, *self._lengths], dtype=np.int64))
+
+
+@contextmanager
+def create(
+    path: Path, kind: str, settings: Mapping[str, Any], fingerprints: Mapping[str, str]
+) -> Iterator[Writer]:
+    """Write an archive, which appears under its name only if the block succeeds."""
+    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False, rdcc_nbytes=0) as file:
+        file.attrs.update(
+            kind=kind,
+            format_version=FORMAT_VERSION,
+            settings=json.dumps(dict(settings), sort_keys=True),
+            fingerprints=json.dumps(dict(fingerprints), sort_keys=True),
+        )
+        writer = Writer(file)
+        yield writer
+        writer._finish(path)
+
+
+def save(
+    path: Path,
+    kind: str,
+    settings: Mapping[str, Any],
+    fingerprints: Mapping[str, str],
+    **datasets: np.ndarray | Sequence[str],
+) -> None:
+    """Write an archive of whole arrays, such as a model."""
+    with create(path, kind, settings, fingerprints) as writer:
+        for name, values in datasets.items():
+            writer.put(name, values)

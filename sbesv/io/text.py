@@ -1,0 +1,17 @@
+"""Text files as people save them: any line ending, a UTF-8 mark, tabs, blank lines and stray spaces."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from sbesv.errors import UserError
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number from 1."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if line := line.strip():
+                    yield number, line
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error

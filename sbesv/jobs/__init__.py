@@ -1,0 +1,1 @@
+"""Job arrays with Kaldi's launcher interface, locally and on Slurm."""

@@ -1,0 +1,1 @@
+"""Measures of leakage, linkability and reversibility."""

@@ -1,0 +1,1 @@
+"""Secure Binary Embeddings: keys, hashing and Hamming distance."""

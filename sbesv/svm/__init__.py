@@ -1,0 +1,1 @@
+"""One SVM a speaker, and the templates that they collapse to."""

@@ -1,0 +1,1 @@
+"""Fixed-length speaker vectors: transforms, i-vectors and PLDA."""

@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from sbesv.cli import ERROR_STATUS, run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    """The real command line, run in this process."""
+
+    def __init__(self, capture):
+        self.capture = capture
+
+    def run(self, *words):
+        self.capture.readouterr()
+        status = run([str(word) for word in words])
+        return Result(status, *self.capture.readouterr())
+
+    def __call__(self, *words):
+        """Run a command that must succeed."""
+        result = self.run(*words)
+        assert result.status == 0, result.err
+        return result
+
+    def fails(self, *words):
+        """Run a command that must be refused in plain words, and return them."""
+        result = self.run(*words)
+        assert result.status == ERROR_STATUS, result
+        assert "Traceback" not in result.err, result.err
+        return result.err
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs sbesv commands in a fresh working directory."""
+    monkeypatch.chdir(tmp_path)
+    return Cli(capfd)
+
+
+@pytest.fixture(scope="session")
+def speech():
+    """Real speech: a folder with background/ and eval/, each SPEAKER/SESSION/*.flac."""
+    if not os.environ.get("SBESV_SPEECH"):
+        pytest.skip("SBESV_SPEECH does not name a folder of real speech")
+    return Path(os.environ["SBESV_SPEECH"]).resolve()
