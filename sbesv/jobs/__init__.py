@@ -1,1 +1,1 @@
-"""Job arrays with Kaldi's launcher interface, locally and on Slurm."""
+"""Job arrays with Kaldi's launcher interface, on this machine or on Slurm."""

@@ -1,0 +1,51 @@
+"""Copying a recipe out of the installed package."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from sbesv.cli.base import OUTPUT_DIR, command, log
+from sbesv.errors import UserError, counted
+from sbesv.io.atomic import replacing
+
+
+def _files(name: str) -> dict[Path, bytes]:
+    """The contents of a recipe's copy. A wheel has the sources in share/, and a clone beside the package."""
+    package = Path(__file__).resolve().parents[1]
+    root = package / "share" if (package / "share").is_dir() else package.parent
+    recipes = root / "recipes"
+    sources = [(recipes, "*.sh"), (recipes, "lib/*"), (recipes / name, "*"), (root, "conf/*.conf")]
+    files = {
+        path.relative_to(top): path.read_bytes() for top, pattern in sources for path in top.glob(pattern)
+    }
+    programs = shlex.quote(str(Path(sys.executable).parent))
+    files[Path("path.sh")] += os.fsencode(
+        f"\n# The installation that this recipe was copied from.\nPATH={programs}:$PATH\n"
+    )
+    return files
+
+
+@command("recipe", "folder my-recipe")
+@click.argument("name", type=click.Choice(["folder", "yoho", "sre06"]))
+@click.argument("folder", metavar="DIR", type=OUTPUT_DIR)
+def recipe(name: str, folder: Path) -> None:
+    """Copy a recipe, with its shared steps and conf, to a folder where you can edit and run it.
+
+    A file that is already there and differs is never replaced.
+    """
+    files = {folder / path: content for path, content in sorted(_files(name).items())}
+    if edited := [path for path, content in files.items() if path.exists() and path.read_bytes() != content]:
+        raise UserError(
+            f"{folder}: the copy would replace {counted(edited, 'differing file')}; "
+            "move them aside or name another folder"
+        )
+    for path, content in files.items():
+        with replacing(path) as temporary:
+            temporary.touch(0o777 if content.startswith(b"#!") else 0o666)
+            temporary.write_bytes(content)
+    log.info(
+        "copied %d files; next, see `%s --help`", len(files), shlex.quote(str(folder.absolute() / "run.sh"))
+    )
