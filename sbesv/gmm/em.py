@@ -1,0 +1,104 @@
+"""Training a GMM: growth by splitting on a sample, then EM passes whose sums are exact."""
+
+import operator
+from collections.abc import Iterable
+from functools import partial, reduce
+
+import numpy as np
+
+from sbesv.gmm.model import Gmm
+from sbesv.gmm.stats import BLOCK_FRAMES, Stats, standardised_stats
+from sbesv.parallel import spans, thread_map
+
+MIN_FRAMES_PER_GAUSSIAN = 10
+_SAMPLE_PER_GAUSSIAN, _SMALLEST_SAMPLE = 100, 2 * BLOCK_FRAMES
+_PASSES_PER_SPLIT = 4
+_DEAD_BELOW = 2.5  # Frames. Fewer cannot give a variance.
+_GRID = 2.0**-16  # float64 adds multiples of this exactly up to 2^37, which is thousands of hours.
+
+
+def _block_stats(gmm: Gmm, frames: np.ndarray) -> Stats:
+    stats = standardised_stats(gmm, frames, second_order=True)
+    counts, first, second, likelihood = (np.rint(part / _GRID) * _GRID for part in vars(stats).values())
+    return Stats(counts, first, second, float(likelihood))
+
+
+def expect(gmm: Gmm, blocks: Iterable[np.ndarray]) -> Stats:
+    """The E step: standardised statistics of blocks of frames.
+
+    Each block's are rounded to a binary grid, so their sum has the same bits however the blocks are grouped.
+    """
+    nothing = _block_stats(gmm, np.empty((0, gmm.dimension)))
+    return reduce(operator.add, thread_map(partial(_block_stats, gmm), blocks), nothing)
+
+
+def dead_components(stats: Stats) -> np.ndarray:
+    """(K,) whether each component has too few frames to be estimated. The heaviest always lives."""
+    return stats.counts < min(_DEAD_BELOW, stats.counts.max())
+
+
+def maximise(gmm: Gmm, stats: Stats, variance_floor: float) -> Gmm:
+    """The M step, from `expect`'s statistics. Dead components are revived by splitting live ones.
+
+    `variance_floor` is a share of the data's variance in each dimension.
+    """
+    assert stats.second is not None
+    frames = stats.counts.sum()
+    overall = stats.second.sum(0) / frames - (stats.first.sum(0) / frames) ** 2
+    alive = ~dead_components(stats)
+    counts = stats.counts[alive, None]
+    means = stats.first[alive] / counts
+    floor = variance_floor * np.where(overall > _GRID, overall, 1)  # A constant dimension has no variance.
+    variances = np.maximum(stats.second[alive] / counts - means**2, floor)
+    scale = gmm.scale.astype(np.float64)
+    return split(Gmm(counts[:, 0] / counts.sum(), gmm.centre + means * scale, variances * scale**2), gmm.size)
+
+
+def split(gmm: Gmm, size: int) -> Gmm:
+    """Grow to `size` components, by cutting those with the most scatter in two across their widest dimension.
+
+    The halves of a Gaussian have means ±σ sqrt(2/π) and variances σ² (1 - 2/π), so they need few EM passes.
+    """
+    while gmm.size < size:
+        widths = gmm.variances / gmm.scale**2
+        cut = np.argsort(-gmm.weights * widths.sum(1), kind="stable")[: size - gmm.size]
+        across = cut, widths[cut].argmax(1)
+        weights, variances, steps = gmm.weights.copy(), gmm.variances.copy(), np.zeros_like(gmm.means)
+        steps[across] = np.sqrt(variances[across] * 2 / np.pi)
+        variances[across] *= 1 - 2 / np.pi
+        weights[cut] /= 2
+        gmm = Gmm(
+            np.concatenate([weights, weights[cut]]),
+            np.concatenate([gmm.means - steps, (gmm.means + steps)[cut]]),
+            np.concatenate([variances, variances[cut]]),
+        )
+    return gmm
+
+
+def sample_size(size: int) -> int:
+    """The frames that `grow` can use for `size` components."""
+    return max(_SMALLEST_SAMPLE, _SAMPLE_PER_GAUSSIAN * size)
+
+
+def evenly(total: int, wanted: int) -> np.ndarray:
+    """At most `wanted` ascending positions that cover `total` items. Golden-ratio steps follow no period."""
+    if total <= wanted:
+        return np.arange(total)
+    return np.unique((np.arange(wanted) * (np.sqrt(5) - 1) / 2 % 1 * total).astype(np.int64))
+
+
+def grow(sample: np.ndarray, size: int, variance_floor: float) -> Gmm:
+    """A first model of (T, D) frames. From one Gaussian, each round adds half as many again and runs EM."""
+    frames = sample[evenly(len(sample), sample_size(1))].astype(np.float64)
+    variances = frames.var(0, keepdims=True)
+    gmm = Gmm(np.ones(1), frames.mean(0, keepdims=True), np.where(variances > 0, variances, 1))
+    sizes = [size]
+    while sizes[-1] > 2:
+        sizes.append(round(sizes[-1] / 1.5))
+    for step in reversed(sizes):
+        gmm = split(gmm, step)
+        frames = sample[evenly(len(sample), sample_size(step))]
+        for _ in range(_PASSES_PER_SPLIT):
+            stats = expect(gmm, (frames[span] for span in spans(len(frames), BLOCK_FRAMES)))
+            gmm = maximise(gmm, stats, variance_floor)
+    return gmm

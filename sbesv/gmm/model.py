@@ -1,0 +1,86 @@
+"""The Gaussian mixture with diagonal covariances."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sbesv.parallel import spans
+
+LANES = 16  # The kernels take rows in vectors of this many values.
+_BLOCK_VALUES = 1 << 18  # Log densities in one block, which should stay in the processor's cache.
+_NEVER = -1e30  # The log density of a component that only pads a row.
+
+
+def padded(size: int, multiple: int = LANES) -> int:
+    """`size`, rounded up to whole vectors."""
+    return size + -size % multiple
+
+
+@dataclass(frozen=True, eq=False)
+class Gmm:
+    """K components over D dimensions: weights (K,), means (K, D) and variances (K, D).
+
+    Frames x are handled as z = (x - centre) / scale, so float32 serves for features of any offset and size.
+    """
+
+    weights: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    @property
+    def dimension(self) -> int:
+        return self.means.shape[1]
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """(D,) mean of the whole mixture, as float32."""
+        return np.average(self.means, axis=0, weights=self.weights).astype(np.float32)
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """(D,) standard deviation of the whole mixture, as float32."""
+        spread = self.variances + (self.means - self.centre) ** 2
+        return np.sqrt(np.average(spread, axis=0, weights=self.weights)).astype(np.float32)
+
+    @cached_property
+    def supervector_scale(self) -> np.ndarray:
+        """(K, D) sqrt(weight / variance)."""
+        return np.sqrt(self.weights[:, None] / self.variances)
+
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        """(1 + 2 D, K) and padding: each log density is linear in [1, z, z²]."""
+        variances = self.variances.astype(np.float64)
+        offsets, scale = self.means - self.centre.astype(np.float64), self.scale.astype(np.float64)
+        constants = np.log(self.weights) - (np.log(2 * np.pi * variances) + offsets**2 / variances).sum(1) / 2
+        terms = np.vstack([constants, (offsets * scale / variances).T, (-(scale**2) / (2 * variances)).T])
+        table = np.zeros((padded(len(terms)), padded(self.size, 2 * LANES)), np.float32)
+        table[0] = _NEVER
+        table[: len(terms), : self.size] = terms
+        return table
+
+    def blocks(self, frames: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """For each run of (T, D) frames: its place, and its padded powers [1, z, z²] and log densities."""
+        from sbesv.gmm.kernels import fill_powers
+
+        frames = np.ascontiguousarray(frames, np.float32)
+        if frames.shape[1:] != (self.dimension,):
+            raise ValueError(f"frames of shape {frames.shape} for a GMM of {self.dimension} dimensions")
+        terms, columns = self._coefficients.shape
+        for span in spans(len(frames), max(64, _BLOCK_VALUES // max(terms, columns))):
+            powers = np.zeros((span.stop - span.start, terms), np.float32)
+            fill_powers(frames[span], self.centre, self.scale, powers)
+            yield span, powers, powers @ self._coefficients
+
+    def log_densities(self, frames: np.ndarray) -> np.ndarray:
+        """(T, K) float32 log(w_k p_k(x_t)), weights included, of (T, D) frames."""
+        logs = np.empty((len(frames), self.size), np.float32)
+        for span, _, block in self.blocks(frames):
+            logs[span] = block[:, : self.size]
+        return logs

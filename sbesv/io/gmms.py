@@ -1,0 +1,146 @@
+"""UBM archives, and feature archives as GMMs read them."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbesv.errors import UserError, counted
+from sbesv.gmm.model import Gmm
+from sbesv.gmm.stats import BLOCK_FRAMES, Stats, accumulate
+from sbesv.io.archive import FRONT_END, UBM, Archive, fingerprint, require_same, save
+from sbesv.io.tables import read_spk2utt
+from sbesv.parallel import Job, spans, thread_map
+
+_BATCH_PIECES = 16  # Bounds the statistics in flight when utterances are short.
+_LARGEST_FEATURE = 1e15  # Its square fits float32.
+
+
+def save_ubm(path: Path, ubm: Gmm, settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
+    """Write a UBM, adding its own fingerprint to those of its features."""
+    arrays = {"weights": ubm.weights, "means": ubm.means, "variances": ubm.variances}
+    save(path, "ubm", settings, {**fingerprints, UBM: fingerprint(*arrays.values())}, **arrays)
+
+
+def read_ubm(archive: Archive) -> Gmm:
+    """The GMM in the datasets `weights`, `means` and `variances`."""
+    arrays = weights, means, variances = [archive.array(name) for name in ("weights", "means", "variances")]
+    if not (
+        means.ndim == 2
+        and means.size
+        and (weights.shape, variances.shape) == (means.shape[:1], means.shape)
+        and all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays)
+        and min(weights.min(), variances.min()) > 0
+    ):
+        raise UserError(f"{archive.path}: does not hold a valid GMM; make or copy it again")
+    return Gmm(weights, means, variances)
+
+
+def read_ubm_for(archive: Archive, feats: Archive) -> Gmm:
+    """`read_ubm`, refusing features from another front end."""
+    require_same(archive, feats, FRONT_END)
+    ubm = read_ubm(archive)
+    if feats.width != ubm.dimension:
+        raise UserError(
+            f"{archive.path} has {ubm.dimension} dimensions and {feats.path} has {feats.width}; "
+            "use features from the UBM's front end"
+        )
+    return ubm
+
+
+def read_frames(feats: Archive, rows: slice | np.ndarray) -> np.ndarray:
+    """Rows of a feature archive as float32, refusing values that would poison a model or a score."""
+    frames = feats.read(rows)
+    if frames.size and not -_LARGEST_FEATURE < frames.min() <= frames.max() < _LARGEST_FEATURE:
+        row = np.r_[rows][np.argmin((np.abs(frames) < _LARGEST_FEATURE).all(1))]
+        name = feats.ids[np.searchsorted(feats.offsets, row, side="right") - 1]
+        raise UserError(f"{feats.path}: '{name}' holds NaN, infinite or huge values; make its features again")
+    return frames.astype(np.float32, copy=False)
+
+
+def frame_blocks(feats: Archive, job: Job = Job()) -> Iterator[np.ndarray]:  # noqa: B008
+    """A job's share of the frames, in blocks whose boundaries do not depend on the number of jobs."""
+    blocks = spans(len(feats.data), BLOCK_FRAMES)
+    return (read_frames(feats, span) for span in blocks[job.share(len(blocks))])
+
+
+def sample_frames(feats: Archive, rows: np.ndarray) -> np.ndarray:
+    """The frames at ascending `rows`, picked out a block at a time."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows // BLOCK_FRAMES)) + 1)
+    return np.concatenate([read_frames(feats, slice(run[0], run[-1] + 1))[run - run[0]] for run in runs])
+
+
+class Group(NamedTuple):
+    """Utterances that count as one item, by their positions in a feature archive."""
+
+    id: str
+    speaker: str
+    positions: Sequence[int]
+
+
+def read_groups(feats: Archive, spk2utt: Path | None = None) -> list[Group]:
+    """The groups of a spk2utt file, or else each utterance alone. A group of mixed speakers is its own."""
+    if spk2utt is None:
+        groups = [
+            Group(name, feats.speakers[position], [position]) for position, name in enumerate(feats.ids)
+        ]
+    else:
+        table = read_spk2utt(spk2utt)
+        positions = iter(feats.locate(list(chain.from_iterable(table.values())), spk2utt).tolist())
+        groups = []
+        for name, utterances in table.items():
+            members = [next(positions) for _ in utterances]
+            speakers = {feats.speakers[position] for position in members}
+            known = len(speakers) == 1 and speakers.isdisjoint(utterances)
+            groups.append(Group(name, speakers.pop() if known else name, members))
+    lengths = np.diff(feats.offsets).tolist()
+    if empty := [group.id for group in groups if not any(lengths[i] for i in group.positions)]:
+        raise UserError(f"{feats.path}: has no frames for {counted(empty, 'id')}; remove them")
+    return groups
+
+
+def pieces(feats: Archive, group: Group) -> Iterator[slice]:
+    """The rows of a group's frames, in runs of at most one block."""
+    for position in group.positions:
+        start, stop = feats.offsets[position : position + 2].tolist()
+        yield from (
+            slice(start + span.start, start + span.stop) for span in spans(stop - start, BLOCK_FRAMES)
+        )
+
+
+def _batches(feats: Archive, groups: Iterable[Group]) -> Iterator[list[tuple[int, np.ndarray]]]:
+    """About a block of frames at a time, as pieces that carry their group's number."""
+
+    def read(batch: list[tuple[int, slice]]) -> list[tuple[int, np.ndarray]]:
+        numbers, runs = zip(*batch, strict=True)
+        frames = read_frames(feats, np.concatenate([np.arange(run.start, run.stop) for run in runs]))
+        ends = np.cumsum([run.stop - run.start for run in runs])
+        return list(zip(numbers, np.split(frames, ends[:-1]), strict=True))
+
+    batch, size = [], 0
+    for number, group in enumerate(groups):
+        for run in pieces(feats, group):
+            batch.append((number, run))
+            size += run.stop - run.start
+            if size >= BLOCK_FRAMES or len(batch) == _BATCH_PIECES:
+                yield read(batch)
+                batch, size = [], 0
+    if batch:
+        yield read(batch)
+
+
+def group_stats(
+    ubm: Gmm, feats: Archive, groups: Iterable[Group], second_order: bool = False
+) -> Iterator[Stats]:
+    """The statistics of each of `read_groups`' groups in turn, on all threads and in bounded memory."""
+
+    def work(batch: list[tuple[int, np.ndarray]]) -> list[tuple[int, Stats]]:
+        return [(number, accumulate(ubm, frames, second_order)) for number, frames in batch]
+
+    parts = chain.from_iterable(thread_map(work, _batches(feats, groups)))
+    for _, group in groupby(parts, operator.itemgetter(0)):
+        yield reduce(operator.add, (stats for _, stats in group))
