@@ -1,0 +1,143 @@
+"""Protocols: which utterances enrol each model, which are tests, and which pairs are tried."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sbesv.errors import UserError, counted, require_unique
+from sbesv.io import tables
+from sbesv.io.datadir import DataDir, Utterance
+
+MAX_TRIALS = 200_000_000
+
+_LABELS = ("nontarget", "target")
+
+Groups = dict[str, list[Utterance]]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Each model's enrolment utterances, and each test session's utterances."""
+
+    models: Groups
+    sessions: Groups
+
+    @property
+    def tests(self) -> Groups:
+        return {one.id: [one] for session in self.sessions.values() for one in session}
+
+
+def _grouped(utterances: Iterable[Utterance], field: str) -> Groups:
+    return tables.grouped((getattr(one, field) or one.speaker, one) for one in utterances)
+
+
+def standard_protocol(data: DataDir, source: Path) -> Protocol:
+    """Enrol each speaker on their first session in byte order, and test on the others.
+
+    A speaker with no sessions has their utterances halved, as has everyone if nobody has two sessions.
+    """
+    speakers = {name: _grouped(own, "session") for name, own in _grouped(data.utterances, "speaker").items()}
+    has_sessions = any(len(sessions) > 1 for sessions in speakers.values())
+    models, tests = {}, []
+    for speaker, sessions in speakers.items():
+        first, *others = sorted(sessions)
+        models[speaker] = own = sessions[first]
+        prefix = f"{speaker}-"
+        tests += [(prefix + name.removeprefix(prefix), sessions[name]) for name in others]
+        if not others and len(own) > 1 and (first == speaker or not has_sessions):
+            half = (len(own) + 1) // 2
+            models[speaker] = own[:half]
+            tests.append((f"{prefix}test", own[half:]))
+    if not tests:
+        raise UserError(
+            f"{source}: gives no target trial, as no speaker has two utterances; lay the recordings out as "
+            "SPEAKER/[SESSION/]file, or cut long ones with `sbesv cut-data`"
+        )
+    if len(models) < 2:
+        raise UserError(
+            f"{source}: gives no non-target trial, as it has {counted(models, 'speaker')}; add speakers, or "
+            "give prepare-data the folder that holds one folder a speaker"
+        )
+    require_unique([name for name, _ in tests], f"the sessions of {source}")
+    return Protocol(models, dict(tests))
+
+
+def _full_cross(models: Groups, tests: Groups) -> Iterator[str]:
+    speakers = [(name, tests[name][0].speaker) for name in sorted(tests)]
+    for model in sorted(models):
+        own = models[model][0].speaker
+        yield "\n".join([f"{model} {name} {_LABELS[speaker == own]}" for name, speaker in speakers])
+
+
+def _group_lines(groups: Groups) -> list[str]:
+    return tables.group_lines({name: [one.id for one in group] for name, group in groups.items()})
+
+
+def write_protocol(folder: Path, protocol: Protocol, listed: list[str] | None = None) -> None:
+    """Write the `listed` lines as the trials of both conditions, or else try every test against every model."""
+    models, sessions, tests = protocol.models, protocol.sessions, protocol.tests
+    if listed is None and len(models) * len(tests) > MAX_TRIALS:
+        raise UserError(
+            f"{folder}: {len(models)} models by {len(tests)} tests are more than {MAX_TRIALS:,} trials; "
+            "take fewer with `sbesv subset-data`, or give a list with --trials"
+        )
+    contents = {
+        "trials": listed or _full_cross(models, tests),
+        "enrol.spk2utt": _group_lines(models),
+        "session.spk2utt": _group_lines(sessions),
+        "session.trials": listed or _full_cross(models, sessions),
+    }
+    tables.write_tables(folder, contents)
+
+
+def _aliases(data: DataDir) -> dict[str, Utterance | None]:
+    """What lists call an utterance: its id, or the end of its path without the suffix. None is ambiguous."""
+    aliases: dict[str, Utterance | None] = {}
+    for one in data.utterances:
+        names = os.path.splitext(one.recording.source)[0].split("/")
+        for alias in {"/".join(names[-depth:]) for depth in (2, 3, len(names))}:
+            aliases[alias] = None if alias in aliases else one
+    return aliases | {one.id: one for one in data.utterances}
+
+
+def listed_protocol(data: DataDir, source: Path) -> tuple[Protocol, list[str]]:
+    """The protocol of a given trial list, and the list's lines with our ids.
+
+    A model that names an utterance is enrolled on it; one that names a speaker, on all their untested utterances.
+    """
+    from sbesv.io.trials import read_trials
+
+    trials, aliases = read_trials(source), _aliases(data)
+    found = {
+        name: one
+        for name in (*trials.models, *trials.tests)
+        if (one := aliases.get(name) or aliases.get(os.path.splitext(name)[0]))
+    }
+    tested = {found[name].id: [found[name]] for name in trials.tests if name in found}
+    spare = _grouped((one for one in data.utterances if one.id not in tested), "speaker")
+    missing = [name for name in trials.models if name not in found and name not in spare]
+    if missing := list(dict.fromkeys(missing + [name for name in trials.tests if name not in found])):
+        raise UserError(
+            f"{source}: {counted(missing, 'name')} matching no single utterance of the data directory; "
+            "add the recordings or remove those trials"
+        )
+    ids: Mapping[str, str] = {name: one.id for name, one in found.items()}
+    models = {ids.get(name, name): [found[name]] if name in found else spare[name] for name in trials.models}
+    lines = []
+    for position, (model, test) in enumerate(zip(trials.model.tolist(), trials.test.tolist(), strict=True)):
+        name, utterance = ids.get(trials.models[model], trials.models[model]), found[trials.tests[test]]
+        same = (
+            models[name][0].speaker == utterance.speaker if trials.target is None else trials.target[position]
+        )
+        lines.append(f"{name} {utterance.id} {_LABELS[bool(same)]}")
+    return Protocol(models, tested), lines
+
+
+def require_disjoint(data: DataDir, source: Path, background: DataDir, background_source: Path) -> None:
+    """Refuse a background that has met the evaluation's speakers, since the error rates would flatter."""
+    if shared := sorted(data.spk2utt.keys() & background.spk2utt.keys()):
+        raise UserError(
+            f"{background_source} and {source} share {counted(shared, 'speaker')}; remove them from the "
+            "background (`sbesv subset-data --exclude`), or rename them if they are different people"
+        )

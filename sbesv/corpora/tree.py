@@ -1,0 +1,127 @@
+"""Folders of recordings laid out as SPEAKER/[SESSION/]file, such as LibriSpeech and VoxCeleb."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sbesv.errors import UserError, counted
+from sbesv.io import tables
+from sbesv.io.audio import channel_count
+from sbesv.io.audio.sources import looks_like_audio
+from sbesv.io.datadir import CHANNELS, DataDir, Recording, Utterance, as_id
+from sbesv.io.text import read_lines
+
+_AUDIO_SUFFIX = re.compile(
+    r"\.(wav|wave|flac|ogg|oga|opus|mp3|m4a|mp4|aac|sph|nist|wv1|wv2|aif|aiff|au|caf|w64|webm|wma|amr)\Z",
+    re.IGNORECASE,
+)
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
+
+File = tuple[tuple[str, ...], str]  # The names from the root down, and the absolute path.
+
+
+def walk(root: Path) -> Iterator[File]:
+    """The files below `root` that are not hidden, in byte order. Links are followed, but not in circles."""
+
+    def visit(folder: str, names: tuple[str, ...], above: tuple[tuple[int, int], ...]) -> Iterator[File]:
+        status = os.stat(folder)
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            return
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith(".") or entry.name in _CLUTTER:
+                continue
+            if entry.is_dir():
+                yield from visit(entry.path, (*names, entry.name), (*above, identity))
+            else:
+                yield (*names, entry.name), entry.path
+
+    return visit(str(root.resolve()), (), ())
+
+
+def is_audio(path: str) -> bool:
+    """By the suffix, so that a damaged recording is reported later and not passed over, or else by content."""
+    if _AUDIO_SUFFIX.search(path):
+        return True
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return looks_like_audio(file.read(12))
+
+
+def _labelled(names: tuple[str, ...], path: str) -> Utterance:
+    """The id is SPEAKER-SESSION-NAME, without repeating a prefix that the file's name already has."""
+    *folders, stem = map(as_id, (*names[:-1], os.path.splitext(names[-1])[0]))
+    prefix = "".join(f"{folder}-" for folder in folders)
+    name = prefix + stem.removeprefix(prefix)
+    return Utterance(name, folders[0] if folders else name, Recording(name, path), session=prefix[:-1])
+
+
+def _own_speaker(one: Utterance, name: str) -> Utterance:
+    return replace(one, id=name, speaker=name, session=None)
+
+
+def _distinct(utterances: list[Utterance], files: list[File]) -> Iterator[Utterance]:
+    """Files that would share an id, such as a.wav and a.flac, each get a digest of their place in the tree."""
+    counts = Counter(one.id for one in utterances)
+    for one, (names, path) in zip(utterances, files, strict=True):
+        if counts[one.id] > 1:
+            name = f"{one.id}-{hashlib.sha256(os.fsencode('/'.join(names))).hexdigest()[:8]}"
+            one = replace(one, id=name, recording=Recording(name, path))
+        yield one
+
+
+def _sides(one: Utterance) -> list[Utterance]:
+    """The two sides of a call are different people, and a folder's name cannot stand for both."""
+    if channel_count(one) == 1:
+        return [one]
+    return [replace(_own_speaker(one, f"{one.id}-{side}"), channel=side) for side in CHANNELS]
+
+
+def _require_speaker_folders(root: Path, files: list[File]) -> None:
+    if deep := [names for names, _ in files if len(names) > 3]:
+        raise UserError(
+            f"{root}: {counted(['/'.join(names) for names in deep], 'recording')} deeper than "
+            f"SPEAKER/SESSION/file; give the folder that holds the speakers, such as "
+            f"{root.joinpath(*deep[0][:-3])}, or use --no-speakers"
+        )
+    folders = sorted({names[0] for names, _ in files if len(names) > 1})
+    for name, alike in tables.grouped((as_id(folder), folder) for folder in folders).items():
+        if len(alike) > 1:
+            raise UserError(f"{root}: the folders {alike} would all be speaker {name}; rename or join them")
+
+
+def _find_genders(root: Path) -> dict[str, str]:
+    """From spk2gender, LibriSpeech's SPEAKERS.TXT or VoxCeleb's table, in the folder or the one above."""
+    for folder in (root, root.absolute().parent):
+        if (folder / "spk2gender").is_file():
+            return tables.read_genders(folder / "spk2gender")
+        for name in ("SPEAKERS.TXT", "vox1_meta.csv", "vox2_meta.csv"):
+            if (folder / name).is_file():
+                rows = (
+                    re.match(r"(\w+)\b.*?[|,\t] *([mfMF]) *[|,\t]", line)
+                    for _, line in read_lines(folder / name)
+                )
+                return {row[1]: row[2].lower() for row in rows if row}
+    return {}
+
+
+def read_tree(root: Path, speakers: bool = True, channel: str | None = None) -> DataDir:
+    """The recordings below `root`. `channel` is "A", "B" or "both", and applies to files that have two."""
+    files = [file for file in walk(root) if is_audio(file[1])]
+    if not files:
+        raise UserError(f"{root}: holds no audio files; give a folder laid out as SPEAKER/[SESSION/]file.wav")
+    if speakers:
+        _require_speaker_folders(root, files)
+    utterances = [
+        one if speakers and one.session else _own_speaker(one, one.id)
+        for one in _distinct([_labelled(*file) for file in files], files)
+    ]
+    if channel == "both":
+        utterances = [side for one in utterances for side in _sides(one)]
+    elif channel:
+        utterances = [replace(one, channel=channel) if channel_count(one) > 1 else one for one in utterances]
+    return DataDir(utterances, _find_genders(root) if speakers else {})
