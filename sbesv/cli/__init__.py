@@ -32,7 +32,8 @@ SECTIONS = {
     },
     "Vectors": {
         "ivectors": "train-ivector init-ivector accumulate-ivector update-ivector extract-ivectors",
-        "vectors": "train-transform transform-vectors join-vectors score-cosine train-plda score-plda",
+        "vectors": "train-transform transform-vectors join-vectors",
+        "backends": "score-cosine train-plda score-plda",
     },
     "Hashes and SVMs": {
         "sbe": "keygen hash",

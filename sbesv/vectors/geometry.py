@@ -1,5 +1,7 @@
 """Lengths of vectors and distances between them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -18,3 +20,18 @@ def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(N, D), (M, D) -> (N, M) squared Euclidean distances."""
     products = first @ second.T
     return np.maximum(squared_lengths(first)[:, None] + squared_lengths(second) - 2 * products, 0)
+
+
+def class_sums(vectors: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, D), (N,) -> the distinct classes, rising, (C,), and the sum of each one's rows, (C, D)."""
+    order = np.argsort(classes, kind="stable")
+    distinct, starts = np.unique(classes[order], return_index=True)
+    return distinct, np.add.reduceat(vectors[order], starts)
+
+
+def join(parts: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+    """Parts of shape (N, D_i) -> (N, Σ D_i) float32 unit rows, whose cosine is the parts' weighted mean."""
+    shares = np.sqrt(np.divide(weights, sum(weights)))
+    scaled = [unit_length(part) * float(share) for part, share in zip(parts, shares, strict=True)]
+    joined = np.concatenate(scaled, axis=1, dtype=np.float32)
+    return unit_length(joined, out=joined)

@@ -1,0 +1,65 @@
+"""The vectors of an archive by speaker: as classes to train on, and as enrolment models."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from sbesv.errors import UserError, counted
+from sbesv.io.archive import Archive
+from sbesv.io.tables import read_map, read_spk2utt
+from sbesv.io.vectors import read_vectors
+from sbesv.parallel import spans
+from sbesv.vectors.geometry import class_sums
+from sbesv.vectors.scatter import Labelled, block_rows
+
+T = TypeVar("T")
+
+
+def _look_up(names: Sequence[str], asker: Path, table: Mapping[str, T], path: Path) -> list[T]:
+    if missing := [name for name in names if name not in table]:
+        raise UserError(f"{path}: has no line for {counted(missing, 'id')} of {asker}; add them")
+    return [table[name] for name in names]
+
+
+def read_labelled(archive: Archive, utt2spk: Path | None = None) -> Labelled:
+    """The vectors, unread, in the classes of `utt2spk` or else of the archive's speakers."""
+    names = _look_up(archive.ids, archive.path, read_map(utt2spk), utt2spk) if utt2spk else archive.speakers
+    classes = np.unique(names, return_inverse=True)[1]
+    return Labelled(partial(read_vectors, archive), archive.width, classes, archive.path)
+
+
+def enrolment(
+    archive: Archive, models: Sequence[str], trials: Path, spk2utt: Path | None
+) -> list[np.ndarray]:
+    """The positions of each model's vectors. Without `spk2utt` a model is the one item of its name."""
+    if spk2utt is None:
+        return list(archive.locate(models, trials)[:, None])
+    groups = _look_up(models, trials, read_spk2utt(spk2utt), spk2utt)
+    positions = archive.locate([name for group in groups for name in group], spk2utt)
+    return np.split(positions, np.cumsum([len(group) for group in groups]))[:-1]
+
+
+def read_finite(archive: Archive, positions: np.ndarray) -> np.ndarray:
+    """`read_vectors`, refusing vectors that would give no score."""
+    vectors = read_vectors(archive, positions)
+    if len(bad := positions[~np.isfinite(vectors).all(axis=1)]):
+        names = [archive.ids[position] for position in bad]
+        raise UserError(f"{archive.path}: NaN or infinite values in {counted(names, 'id')}; make them again")
+    return vectors
+
+
+def read_means(
+    archive: Archive, groups: Sequence[np.ndarray], prepare: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's mean of `prepare(vectors)`, (M, D) float32, and its size, (M,)."""
+    counts = np.array([len(group) for group in groups], np.intp)
+    positions, owners = np.concatenate([counts[:0], *groups]), np.repeat(np.arange(len(groups)), counts)
+    order, sums = np.argsort(positions), np.zeros((len(groups), archive.width), np.float32)
+    for span in spans(len(order), block_rows(archive.width)):
+        present, part = class_sums(prepare(read_finite(archive, positions[order[span]])), owners[order[span]])
+        sums[present] += part
+    sums /= counts[:, None]
+    return sums, counts

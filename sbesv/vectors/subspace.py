@@ -1,0 +1,64 @@
+"""The directions in which vectors vary most within their classes: NAP's, and with one class PCA's."""
+
+import numpy as np
+
+from sbesv.vectors.geometry import class_sums, unit_length
+from sbesv.vectors.scatter import NEGLIGIBLE, Labelled, eigen, scatter, signed
+
+_EXACT_WIDTH = 1536  # Up to here the D x D scatter is the quicker way.
+_STEPS, _SPARE = 6, 24  # Lanczos blocks, and the columns that each has beyond the rank asked for.
+_GRAM_NEGLIGIBLE = 1e-6  # Products with the Gram matrix are float32.
+
+
+def leading_directions(vectors: Labelled, rank: int) -> np.ndarray:
+    """(rank, D) float32: the within-class scatter's leading eigenvectors, or fewer if it has no more."""
+    if vectors.width <= _EXACT_WIDTH:
+        values, axes = eigen(scatter(vectors).within)
+        directions = axes[values > NEGLIGIBLE * abs(values[0])][:rank]
+    else:
+        values, axes = _gram_eigen(vectors, rank)
+        directions = unit_length(_combine(vectors, axes)[values > _GRAM_NEGLIGIBLE * abs(values[0])])
+    return signed(directions).astype(np.float32)
+
+
+def _centred(vectors: Labelled, rows: np.ndarray) -> np.ndarray:
+    """(k, N) -> (k, N): rows H, where H takes each class's mean from its members."""
+    means = class_sums(rows.T, vectors.classes)[1] / vectors.counts[:, None]
+    return rows - means[vectors.classes].T
+
+
+def _combine(vectors: Labelled, weights: np.ndarray) -> np.ndarray:
+    """(k, N) -> (k, D) float32: weights H X."""
+    centred = _centred(vectors, weights).astype(np.float32)
+    total = np.zeros((len(weights), vectors.width), np.float32)
+    for part in vectors.map(lambda rows, block: centred[:, rows] @ block):
+        total += part
+    return total
+
+
+def _times_gram(vectors: Labelled, weights: np.ndarray) -> np.ndarray:
+    """(k, N) -> (k, N): weights H X X' H, in two passes over X."""
+    directions = _combine(vectors, weights)
+    products = np.concatenate(list(vectors.map(lambda _, block: block @ directions.T)))
+    return _centred(vectors, products.T.astype(np.float64))
+
+
+def _gram_eigen(vectors: Labelled, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading eigenvalues, (rank,), and eigenvectors, (rank, N), of the Gram matrix H X X' H.
+
+    Block Lanczos from a fixed random start, which forms neither an N x N nor a D x D matrix. It is exact once
+    its basis has N rows. Otherwise only directions of nearly equal variance are mixed.
+    """
+    size = len(vectors.classes)
+    basis, products = np.empty((0, size)), np.empty((0, size))
+    block = _centred(vectors, np.random.default_rng(0).standard_normal((rank + _SPARE, size)))
+    for _ in range(_STEPS):
+        if not len(block := block[: size - len(basis)]):
+            break
+        # One QR of the whole stays orthonormal even when the block brings nothing new.
+        block = np.linalg.qr(np.concatenate([basis, block]).T).Q.T[len(basis) :]
+        basis = np.concatenate([basis, block])
+        block = _times_gram(vectors, block)
+        products = np.concatenate([products, block])
+    values, axes = eigen(basis @ products.T)
+    return values[:rank], axes[:rank] @ basis
