@@ -1,0 +1,153 @@
+"""Turning a column of text fields into ids or numbers, and numbers into text, many at a time."""
+
+import math
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+WINDOW = 128  # Bytes of a field that are compared in bulk. Longer fields are read one at a time.
+
+_WORD = np.dtype("<u8")
+_SLOT_BITS = 22
+_MIXERS = np.array([pow(0x9E3779B97F4A7C15, power + 1, 1 << 64) for power in range(WINDOW // 8)], _WORD)
+_TENS = 10 ** np.arange(18, dtype=np.uint64)
+
+
+def _windows(buffer: np.ndarray, width: int, step: int, rows: np.ndarray) -> np.ndarray:
+    """(rows, width / 8) words: the `width` bytes that start at each of `rows` * `step`."""
+    windows = np.ndarray((buffer.nbytes - width) // step + 1, f"V{width}", buffer, strides=(step,))
+    return windows[rows].view(_WORD).reshape(len(rows), width // 8)
+
+
+def _masks(width: int) -> np.ndarray:
+    """(width + 1, width) bytes: row n keeps the first n."""
+    return np.tri(width + 1, width, -1, np.uint8) * np.uint8(255)
+
+
+class Fields(NamedTuple):
+    """Fields of a text that has WINDOW spare bytes at each end."""
+
+    text: bytes
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def each(self, rows: np.ndarray) -> list[bytes]:
+        text, starts = self.text, self.starts[rows]
+        ends = starts + self.lengths[rows]
+        return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+    def words(self) -> np.ndarray:
+        """(fields, words) of the first WINDOW bytes at most, followed by zeros."""
+        width = min(int(self.lengths.max(initial=0)) // 8 * 8 + 8, WINDOW)
+        words = _windows(np.frombuffer(self.text, np.uint8), width, 1, self.starts)
+        words &= _masks(width).view(_WORD).take(self.lengths, axis=0, mode="clip")
+        return words
+
+
+class Vocabulary:
+    """Numbers the distinct fields of a column. Threads may share one.
+
+    A dictionary holds the numbers. Before it stands a hash table that NumPy can search for a whole block;
+    its guesses are checked against the spelling, so a collision costs time and never changes the result.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+        self._guesses = np.zeros(1 << _SLOT_BITS, np.int32)
+        self._spellings = np.zeros(1, f"S{WINDOW}")
+        self._lock = threading.Lock()
+
+    def number(self, fields: Fields) -> np.ndarray:
+        words = fields.words()
+        slots = ((words ^ (words >> 29)) @ _MIXERS[: words.shape[1]] >> (64 - _SLOT_BITS)).view(np.int64)
+        numbers = self._guesses.take(slots)
+        wrong = fields.lengths >= WINDOW
+        for column in (_windows(self._spellings, 8 * words.shape[1], WINDOW, numbers) != words).T:
+            wrong |= column
+        if len(rows := np.flatnonzero(wrong)):
+            names, known = fields.each(rows), self._numbers
+            with self._lock:
+                numbers[rows] = [known.setdefault(name, len(known)) for name in names]
+                if len(known) > len(self._spellings):
+                    self._spellings = np.resize(self._spellings, 2 * len(known))
+                self._spellings[numbers[rows]] = names
+                self._guesses[slots[rows]] = numbers[rows]  # Last, since other threads may be reading.
+        return numbers
+
+    def sorted(self, numbers: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """The names in byte order, which no thread's timing affects, and `numbers` as positions in them."""
+        names = sorted(self._numbers)
+        ranks = np.empty(len(names), np.int32)
+        ranks[[self._numbers[name] for name in names]] = np.arange(len(names))
+        return [name.decode() for name in names], ranks[numbers]
+
+
+def parse_numbers(fields: Fields) -> tuple[np.ndarray, list[int]]:
+    """The fields' values, correctly rounded, and the rows that are not numbers.
+
+    A plain decimal of up to 16 characters is an exact integer over an exact power of ten. Python reads the rest.
+    """
+    buffer = np.frombuffer(fields.text, np.uint8)
+    negative = buffer.take(fields.starts) == ord("-")
+    lengths = fields.lengths - negative
+    words = _windows(buffer, 16, 1, fields.starts + fields.lengths - 16)
+    digits = words.view(np.uint8)
+    digits ^= ord("0")
+    digits &= _masks(16)[:, ::-1].take(lengths, axis=0, mode="clip")
+    points = digits == ord(".") ^ ord("0")
+    digits *= ~points
+    strays, marks = (digits > 9).view(_WORD), np.bitwise_count(points.view(_WORD))
+    marks = marks[:, 0] + marks[:, 1]
+    plain = ((strays[:, 0] | strays[:, 1]) == 0) & (marks <= 1) & (lengths > marks) & (lengths <= 16)
+
+    for bits, mask in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
+        words *= (10 ** (bits // 8) << bits) + 1  # Joins neighbouring digits, then pairs, then fours.
+        words >>= bits
+        words &= mask
+    spread = words[:, 0] * _TENS[8] + words[:, 1]  # All the digits, with a zero where the point was.
+    scale = _TENS.take((15 - points.argmax(axis=1)) * (marks == 1))
+    values = (spread - spread // (10 * scale) * (9 * scale) * marks).view(np.int64) / scale.view(np.int64)
+    values *= 1 - 2 * negative.view(np.int8)
+
+    rows, faulty = np.flatnonzero(~plain), []
+    others = []
+    for row, field in zip(rows.tolist(), fields.each(rows), strict=True):
+        try:
+            others.append(float(field.replace(b"_", b"?")))  # To Python, the id 103_1240 is a number.
+        except ValueError:
+            others.append(math.nan)
+            faulty.append(row)
+    values[rows] = others
+    return values, faulty
+
+
+def _ordinary(sizes: np.ndarray) -> np.ndarray:
+    return (sizes >= 1e-3) & (sizes < 1e3)
+
+
+def round_numbers(values: np.ndarray) -> np.ndarray:
+    """Values from 0.001 to 1000 to ten significant digits, which is finer than float32; the rest unchanged."""
+    sizes = np.abs(values)
+    scale = _TENS.take(12 - sum((sizes >= 10.0**power).view(np.int8) for power in range(-2, 3)))
+    return np.where(_ordinary(sizes), np.rint(values * scale) / scale, values)
+
+
+_WHOLES = np.array([b"%s%d." % (sign, whole) for sign in (b"", b"-") for whole in range(1000)])
+_TRIPLES = np.array([b"%03d" % triple for triple in range(1000)])
+
+
+def format_numbers(values: np.ndarray) -> np.ndarray:
+    """Byte strings that read back as exactly `values`, which come from `round_numbers`."""
+    sizes = np.abs(values)
+    ordinary = _ordinary(sizes)
+    rest = np.rint(sizes * ordinary * 1e12).astype(np.int64)
+    decimals = np.empty((len(values), 4), _TRIPLES.dtype)
+    for column in (3, 2, 1, 0):
+        higher = rest // 1000
+        decimals[:, column] = _TRIPLES.take(rest - 1000 * higher)
+        rest = higher
+    texts = np.strings.add(_WHOLES.take(rest + 1000 * (values < 0)), decimals.view("S12").ravel())
+    texts = np.strings.rstrip(np.strings.rstrip(texts, b"0"), b".").astype("S24")
+    texts[~ordinary] = [repr(value) for value in values[~ordinary].tolist()]
+    return texts

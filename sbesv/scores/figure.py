@@ -1,0 +1,52 @@
+"""Figures without pyplot or a display, in which users' text stays text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from sbesv.errors import UserError
+from sbesv.io.atomic import replacing
+
+# Dates are left out, so that the same data give the same file.
+_METADATA: dict[str, dict[str, Any]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.hashsalt": "sbesv",
+    "pdf.fonttype": 42,
+    "axes.axisbelow": True,
+    "grid.color": "0.88",
+    "legend.fontsize": "small",
+}
+
+
+def picture_format(path: Path) -> str:
+    """The format that a name asks for. Call it before long work."""
+    if (suffix := path.suffix.lower().removeprefix(".")) not in _METADATA:
+        raise UserError(f"{path}: a picture's name must end in .png, .svg or .pdf")
+    return suffix
+
+
+@contextmanager
+def figure(path: Path, size: tuple[float, float] = (6.4, 4.8), math: bool = False) -> Iterator[Figure]:
+    """A figure of `size` inches, saved when the block succeeds.
+
+    `$` is plain text unless `math` is set, which matplotlib's own labels on logarithmic axes need.
+    """
+    suffix = picture_format(path)
+    with matplotlib.rc_context(_STYLE | {"text.parse_math": math}):
+        drawing = Figure(size, layout="constrained")
+        yield drawing
+        with replacing(path) as temporary:
+            drawing.savefig(temporary, format=suffix, dpi=130, metadata=_METADATA[suffix])
+
+
+def legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+    """A legend on axes or a figure that also shows labels with a leading underscore."""
+    box = owner.legend(handles, ["label"] * len(labels), **options)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set_text(label)
