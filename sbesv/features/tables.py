@@ -1,0 +1,82 @@
+"""The constant matrices of a front end."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from python_speech_features.base import get_filterbanks, lifter
+
+from sbesv.errors import UserError
+from sbesv.features.frontend import FrontEnd
+
+_WINDOWS = {
+    "hamming": np.hamming,
+    "hanning": np.hanning,
+    "povey": lambda length: np.hanning(length) ** 0.85,
+    "blackman": np.blackman,
+    "rectangular": np.ones,
+}
+
+
+class Tables(NamedTuple):
+    """All float32, for an FFT of N points, B filters and C cepstra."""
+
+    window: np.ndarray  # (frame length,)
+    twiddles: np.ndarray  # (2, N / 2): cos and -sin of 2πk / N
+    bank: np.ndarray  # (1 + B, N / 2 + 1): |FFT|² to the frame's energy, then to each filter's
+    cosines: np.ndarray  # (C, B) log energies to cepstra; for PLP (order + 1, B) loudness to autocorrelation
+    lifter: np.ndarray  # (C, 1)
+
+
+def filter_bank(front: FrontEnd) -> np.ndarray:
+    """(B, N / 2 + 1) triangles, as python_speech_features defines them."""
+    # The mel scale is linear near 0 Hz, so shrinking every frequency spaces the filters evenly.
+    scale = 1.0 if front.filter_spacing == "mel" else 2.0**-24
+    edges = (scale * hertz for hertz in (front.sample_frequency, front.low_freq, front.top))
+    bank = get_filterbanks(front.num_mel_bins, front.points, *edges)
+    if empty := int((bank.sum(axis=1) == 0).sum()):
+        raise UserError(
+            f"--num-mel-bins={front.num_mel_bins} leaves {empty} of the filters empty at {front.points} FFT "
+            "points; give fewer filters, a wider band or a larger --fft-size"
+        )
+    return bank
+
+
+def _dct(cepstra: int, bands: int) -> np.ndarray:
+    """The first rows of the orthonormal DCT-II."""
+    matrix = np.cos(np.pi / bands * np.outer(np.arange(cepstra), np.arange(bands) + 0.5)) * np.sqrt(2 / bands)
+    matrix[0] /= np.sqrt(2)
+    return matrix
+
+
+def _autocorrelation(order: int, bands: int) -> np.ndarray:
+    """The inverse DFT of an even spectrum, whose first and last bands also stand for 0 and π."""
+    matrix = np.cos(np.pi / (bands + 1) * np.outer(np.arange(order + 1), np.arange(bands + 2)))
+    matrix[:, 1] += matrix[:, 0] / 2
+    matrix[:, -2] += matrix[:, -1] / 2
+    return matrix[:, 1:-1] / (bands + 1)
+
+
+def _equal_loudness(hertz: np.ndarray) -> np.ndarray:
+    """The ear's sensitivity to power, as PLP approximates it."""
+    square = hertz**2
+    return (square / (square + 1.6e5)) ** 2 * (square + 1.44e6) / (square + 9.61e6)
+
+
+@lru_cache
+def tables(front: FrontEnd) -> Tables:
+    """The matrices of `front`. Settings that leave a filter empty are refused."""
+    bank = filter_bank(front)
+    cosines = _dct(front.num_ceps, len(bank))
+    if front.kind == "plp":
+        centres = bank @ np.fft.rfftfreq(front.points, 1 / front.sample_frequency) / bank.sum(axis=1)
+        cosines = _autocorrelation(front.lpc_order, len(bank)) * np.cbrt(_equal_loudness(centres))
+    angles = 2 * np.pi / front.points * np.arange(front.points // 2)
+    parts = (
+        _WINDOWS[front.window_type](front.length),
+        [np.cos(angles), -np.sin(angles)],
+        np.vstack([np.ones(bank.shape[1]), bank]) / front.points,
+        cosines,
+        lifter(np.ones((1, front.num_ceps)), front.cepstral_lifter).T,
+    )
+    return Tables(*(np.ascontiguousarray(part, np.float32) for part in parts))

@@ -1,0 +1,77 @@
+"""Feature archives: frames of float32, with the front end and every later step in the settings."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbesv.errors import UserError
+from sbesv.features.frontend import FrontEnd
+from sbesv.io import archive
+from sbesv.io.archive import FRONT_END, Archive
+
+KIND = "features"
+_BUFFER_BYTES = 1 << 22
+
+
+class Item(NamedTuple):
+    id: str
+    speaker: str
+    frames: np.ndarray  # (T, D)
+
+
+class Header(NamedTuple):
+    """What a feature archive says of its origin, and the values in a frame."""
+
+    settings: Mapping[str, Any]
+    fingerprints: Mapping[str, str]
+    width: int
+
+
+def extracted_header(front: FrontEnd) -> Header:
+    """The header of features that come straight from `front`."""
+    settings = front.settings()
+    return Header({"front_end": settings}, {FRONT_END: archive.fingerprint(settings)}, front.width)
+
+
+def stepped_header(source: Archive, step: Mapping[str, Any], width: int) -> Header:
+    """The header of `source` after one more step, which extends its front end's fingerprint."""
+    settings = {**source.settings, "steps": [*source.settings.get("steps", []), step]}
+    extended = archive.fingerprint(source.fingerprints.get(FRONT_END), step)
+    return Header(settings, {**source.fingerprints, FRONT_END: extended}, width)
+
+
+def read_front_end(features: Archive) -> FrontEnd:
+    """The front end that makes these features from audio, which it must do with no later step."""
+    if "front_end" not in features.settings or features.settings.get("steps"):
+        raise UserError(
+            f"{features.path}: was imported, or changed after extraction, so no front end alone gives its "
+            "features; use an archive straight from extract-mfcc or extract-plp"
+        )
+    return FrontEnd(**features.settings["front_end"])
+
+
+def write_features(path: Path, header: Header, items: Iterable[Item]) -> tuple[int, int]:
+    """Stream `items` into an archive, many to a write. Returns the numbers of items and frames."""
+    waiting: list[Item] = []
+    frames = written = 0
+
+    def flush() -> None:
+        blocks = [item.frames for item in waiting] or [np.empty((0, header.width), np.float32)]
+        rows = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+        ids, speakers = [item.id for item in waiting], [item.speaker for item in waiting]
+        writer.append(
+            ids, speakers, rows.astype(np.float32, copy=False), [len(item.frames) for item in waiting]
+        )
+        waiting.clear()
+
+    with archive.create(path, KIND, header.settings, header.fingerprints) as writer:
+        for item in items:
+            waiting.append(item)
+            frames += len(item.frames)
+            if (frames - written) * header.width * 4 >= _BUFFER_BYTES:
+                flush()
+                written = frames
+        flush()
+    return len(writer.ids), frames
