@@ -1,5 +1,6 @@
 """Running a job array on Slurm, which does all the scheduling."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -26,6 +27,15 @@ exit "$status"
     return script.encode(errors="surrogateescape")
 
 
+def _output_pattern(array: JobArray) -> str:
+    """The logs' names for Slurm, so that they also get its messages, such as a time limit's.
+
+    Slurm expands % in the working directory too, and cannot be given a name that holds a backslash.
+    """
+    pattern = os.path.join(os.getcwd().replace("%", "%%"), array.numbered(array.log.replace("%", "%%"), "%a"))
+    return os.devnull if "\\" in pattern else pattern
+
+
 def _submit(array: JobArray, at_once: int | None, threads: int, options: Sequence[str]) -> str:
     """Submit the array and return its job id."""
     if not shutil.which("sbatch"):
@@ -36,7 +46,7 @@ def _submit(array: JobArray, at_once: int | None, threads: int, options: Sequenc
         f"--job-name={Path(array.numbered(array.log, 'N')).stem}",
         f"--array={array.numbers[0]}-{array.numbers[-1]}" + (f"%{at_once}" if at_once else ""),
         f"--cpus-per-task={threads}",
-        f"--output={array.numbered(array.log.replace('%', '%%'), '%a')}",  # For Slurm's own messages.
+        f"--output={_output_pattern(array)}",
         "--open-mode=append",
         "--export=ALL",
         *options,
@@ -63,7 +73,7 @@ def _in_queue(job_id: str) -> bool:
 
 
 def _wait(job_id: str, tasks: list[Task]) -> None:
-    """Wait until each log has a status, or the jobs have left the queue and the logs have had time to show."""
+    """Wait until each log has a status, or the jobs have left the queue and the logs had time to show."""
     start = checked = time.monotonic()
     queued = True
     while tasks := [task for task in tasks if task.status() is None]:
