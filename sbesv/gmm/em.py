@@ -48,7 +48,7 @@ def maximise(gmm: Gmm, stats: Stats, variance_floor: float) -> Gmm:
     alive = ~dead_components(stats)
     counts = stats.counts[alive, None]
     means = stats.first[alive] / counts
-    floor = variance_floor * np.where(overall > _GRID, overall, 1)  # A constant dimension has no variance.
+    floor = np.where(overall > _GRID, variance_floor * overall, 1)  # A constant dimension keeps its variance.
     variances = np.maximum(stats.second[alive] / counts - means**2, floor)
     scale = gmm.scale.astype(np.float64)
     return split(Gmm(counts[:, 0] / counts.sum(), gmm.centre + means * scale, variances * scale**2), gmm.size)

@@ -90,6 +90,19 @@ def select_best(logs: np.ndarray, components: np.ndarray, values: np.ndarray) ->
 
 
 @kernel
+def fill_deviations(
+    frames: np.ndarray, components: np.ndarray, means: np.ndarray, scales: np.ndarray, rows: np.ndarray
+) -> None:
+    """Start each of the C T `rows` with [1, (frame - mean) * scale], for the (C, T) `components`."""
+    for c in range(len(components)):
+        for t in range(len(frames)):
+            k, row = components[c, t], rows[c * len(frames) + t]
+            row[0] = 1
+            for d in range(frames.shape[1]):
+                row[1 + d] = (frames[t, d] - means[k, d]) * scales[k, d]
+
+
+@kernel
 def gathered_products(
     tables: np.ndarray, chosen: np.ndarray, components: np.ndarray, rows: np.ndarray, products: np.ndarray
 ) -> None:

@@ -54,6 +54,11 @@ class Gmm:
         return np.sqrt(self.weights[:, None] / self.variances)
 
     @cached_property
+    def whitening(self) -> tuple[np.ndarray, np.ndarray]:
+        """(K, D) means and inverse standard deviations, as float32."""
+        return self.means.astype(np.float32), (self.variances**-0.5).astype(np.float32)
+
+    @cached_property
     def _coefficients(self) -> np.ndarray:
         """(1 + 2 D, K) and padding: each log density is linear in [1, z, z²]."""
         variances = self.variances.astype(np.float64)
