@@ -19,7 +19,7 @@ SECTIONS = {
     "Data": {
         "data": "prepare-data validate-data subset-data combine-data cut-data make-trials",
         "augment": "augment-data",
-        "corpora": "prepare-yoho prepare-sre06 make-synthetic",
+        "corpora": "prepare-yoho prepare-sre06 write-sre06-result make-synthetic",
     },
     "Features": {
         "extract": "extract-mfcc extract-plp",

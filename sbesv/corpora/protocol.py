@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sbesv.errors import UserError, counted, require_unique
 from sbesv.io import tables
-from sbesv.io.datadir import DataDir, Utterance
+from sbesv.io.datadir import DataDir, Utterance, write_data_dir
 
 MAX_TRIALS = 200_000_000
 
@@ -28,7 +28,7 @@ class Protocol:
         return {one.id: [one] for session in self.sessions.values() for one in session}
 
 
-def _grouped(utterances: Iterable[Utterance], field: str) -> Groups:
+def grouped_by(utterances: Iterable[Utterance], field: str) -> Groups:
     return tables.grouped((getattr(one, field) or one.speaker, one) for one in utterances)
 
 
@@ -37,7 +37,9 @@ def standard_protocol(data: DataDir, source: Path) -> Protocol:
 
     A speaker with no sessions has their utterances halved, as has everyone if nobody has two sessions.
     """
-    speakers = {name: _grouped(own, "session") for name, own in _grouped(data.utterances, "speaker").items()}
+    speakers = {
+        name: grouped_by(own, "session") for name, own in grouped_by(data.utterances, "speaker").items()
+    }
     has_sessions = any(len(sessions) > 1 for sessions in speakers.values())
     models, tests = {}, []
     for speaker, sessions in speakers.items():
@@ -91,6 +93,16 @@ def write_protocol(folder: Path, protocol: Protocol, listed: list[str] | None = 
     tables.write_tables(folder, contents)
 
 
+def write_parts(folder: Path, protocol: Protocol, genders: Mapping[str, str]) -> None:
+    """Write the data directories enrol, test and eval, which is the two together."""
+    enrol, test = (
+        {one.id: one for group in groups.values() for one in group}
+        for groups in (protocol.models, protocol.sessions)
+    )
+    for name, part in {"enrol": enrol, "test": test, "eval": enrol | test}.items():
+        write_data_dir(folder / name, DataDir(list(part.values()), genders))
+
+
 def _aliases(data: DataDir) -> dict[str, Utterance | None]:
     """What lists call an utterance: its id, or the end of its path without the suffix. None is ambiguous."""
     aliases: dict[str, Utterance | None] = {}
@@ -115,7 +127,7 @@ def listed_protocol(data: DataDir, source: Path) -> tuple[Protocol, list[str]]:
         if (one := aliases.get(name) or aliases.get(os.path.splitext(name)[0]))
     }
     tested = {found[name].id: [found[name]] for name in trials.tests if name in found}
-    spare = _grouped((one for one in data.utterances if one.id not in tested), "speaker")
+    spare = grouped_by((one for one in data.utterances if one.id not in tested), "speaker")
     missing = [name for name in trials.models if name not in found and name not in spare]
     if missing := list(dict.fromkeys(missing + [name for name in trials.tests if name not in found])):
         raise UserError(

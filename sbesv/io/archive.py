@@ -52,6 +52,10 @@ def require_same(first: Stamped, second: Stamped, *roles: str) -> None:
             )
 
 
+def is_hdf5(path: Path) -> bool:
+    return h5py.is_hdf5(path)
+
+
 class Archive:
     """An archive open for reading, which must be one of `kinds` if any are given."""
 
@@ -64,8 +68,9 @@ class Archive:
                 raise UserError(
                     f"{path}: is an HDF5 file that sbesv did not write; see `sbesv import --help`"
                 )
-            if (version := int(header["format_version"])) > FORMAT_VERSION:
-                raise UserError(f"{path}: has format version {version}; upgrade sbesv to read it")
+            self.version = int(header["format_version"])
+            if self.version > FORMAT_VERSION:
+                raise UserError(f"{path}: has format version {self.version}; upgrade sbesv to read it")
             self.kind = str(header["kind"])
             self.settings: dict[str, Any] = dict(json.loads(header["settings"]))
             self.fingerprints: dict[str, str] = dict(json.loads(header["fingerprints"]))

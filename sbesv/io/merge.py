@@ -1,0 +1,72 @@
+"""Joining the archives that the jobs of an array wrote."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sbesv.errors import UserError, counted
+from sbesv.io import archive
+from sbesv.io.archive import Archive
+from sbesv.io.vectors import row_blocks
+
+_ITEM_DATASETS = ("ids", "speakers", "data", "offsets")
+
+
+def _layout(shard: Archive) -> dict[str, object]:
+    """What the shards must have in common."""
+    names = [name for name in shard.names() if name not in ("ids", "speakers")]
+    datasets = {name: shard.dataset(name) for name in names}
+    shapes = {
+        name: (one.shape[1:], one.dtype.kind == "S" or one.dtype.name) for name, one in datasets.items()
+    }
+    return {"kind": shard.kind, **shard.settings, "datasets": shapes}
+
+
+def require_alike(first: Archive, shard: Archive) -> None:
+    archive.require_same(first, shard, *first.fingerprints, *shard.fingerprints)
+    ours, theirs = _layout(first), _layout(shard)
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            raise UserError(
+                f"{first.path} and {shard.path} differ in {name} ({ours.get(name)} and {theirs.get(name)}); "
+                "merge only what one command wrote with one set of options"
+            )
+
+
+def _check(paths: Sequence[Path]) -> Archive:
+    """Check every shard before any is copied, and return the first. Only two are open at a time."""
+    first = Archive(paths[0])
+    if "ids" not in first.names():
+        raise UserError(
+            f"{first.path}: is an archive of kind '{first.kind}', which has no items to join; "
+            "statistics are added by `sbesv sum-stats`"
+        )
+    owners: dict[str, Path] = {}
+    for path in paths:
+        shard = Archive(path, first.kind)
+        require_alike(first, shard)
+        if repeated := [name for name in shard.ids if name in owners]:
+            raise UserError(
+                f"{owners[repeated[0]]} and {path} have {counted(repeated, 'duplicate id')}; give each shard once"
+            )
+        owners |= dict.fromkeys(shard.ids, path)
+    return first
+
+
+def merge_items(paths: Sequence[Path], output: Path) -> int:
+    """Join item archives in the order given, a block at a time. Returns the number of items."""
+    first = _check(paths)
+    extras: dict[str, list[np.ndarray]] = {name: [] for name in first.names() if name not in _ITEM_DATASETS}
+    varying = "offsets" in first.names()
+    with archive.create(output, first.kind, first.settings, first.fingerprints) as writer:
+        for shard in map(Archive, paths):
+            lengths = np.diff(shard.offsets).tolist() if varying else None
+            writer.append(shard.ids, shard.speakers, shard.read(slice(0, 0)), lengths)
+            for rows in row_blocks(shard):
+                writer.append([], [], shard.read(rows))
+            for name, parts in extras.items():
+                parts.append(shard.array(name))
+        for name, parts in extras.items():
+            writer.put(name, np.concatenate(parts))
+    return len(writer.ids)
