@@ -129,7 +129,7 @@ def update_ivector(extractor: Path, stats: Path, new_extractor: Path) -> None:
     require_same(source, summed, FRONT_END, UBM, EXTRACTOR)
     require_whole(summed)
     model, moments, iteration = read_extractor(source), read_moments(summed), source.settings["num_iters"] + 1
-    _require_utterances(int(moments.utterances[0]), model.rank, stats)
+    _require_utterances(moments.utterances, model.rank, stats)
     updated = _updated(model, moments, iteration)
     write_extractor(new_extractor, read_ubm(source), updated, iteration, source.fingerprints)
 

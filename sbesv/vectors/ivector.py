@@ -1,22 +1,23 @@
 """The total-variability model: an utterance's means are the UBM's plus offset + T w, with w ~ N(0, I).
 
 Means are in units of the UBM's standard deviations, which stay fixed. K components, F features, rank R.
+An utterance's w is N(L⁻¹ b, L⁻¹), with L = I + Σ n_k T_k' T_k and b = Σ T_k' (first_k - n_k offset_k).
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from sbesv.parallel import spans, thread_each, thread_map
+from sbesv.vectors.symmetric import inverse_factor, pack, packed_size, unpack
 
-_DEAD = 1e-3  # A component with fewer frames than this keeps its rows of T.
+_DEAD = 1e-3  # A component with fewer frames than this is not estimated again.
 
 
 class Batch(NamedTuple):
-    """The statistics of B utterances, float32. counts: (B, K). first: (B, K, F), Σ γ (x - μ) / σ."""
+    """The statistics of B utterances, float32. counts: n, (B, K). first: (B, K, F), Σ γ (x - μ) / σ."""
 
     counts: np.ndarray
     first: np.ndarray
@@ -36,60 +37,52 @@ class Extractor:
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums over utterances, float64, from which EM makes the next extractor. Triangles are packed by rows."""
+    """Float64 sums over utterances, with v = [w, 1], from which EM makes the next extractor."""
 
-    utterances: np.ndarray  # (1,)
     objective: np.ndarray  # (1,): the log-likelihood less the UBM's, given the UBM's alignment.
-    counts: np.ndarray  # (K,): Σ n
-    ivectors: np.ndarray  # (R,): Σ E[w]
-    second: np.ndarray  # (R (R + 1) / 2,): Σ E[ww']
-    weighted: np.ndarray  # (K, R (R + 1) / 2): Σ n E[ww']
-    cross: np.ndarray  # (K F, R): Σ (first - n offset) E[w]'
+    second: np.ndarray  # Σ E[vv'], packed.
+    weighted: np.ndarray  # (K, packed): Σ n_k E[vv'].
+    cross: np.ndarray  # (R + 1, K F): Σ E[v] first'.
+
+    @property
+    def utterances(self) -> int:
+        return round(self.second[-1])
 
     @property
     def gain(self) -> float:
         """The objective per frame."""
-        return float(self.objective[0] / self.counts.sum()) if self.counts.any() else 0.0
+        return float(self.objective[0] / self.weighted[:, -1].sum()) if self.utterances else 0.0
 
 
-@cache
-def _triangle(rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where each packed value lies in a flat (R, R) matrix, and each value of the matrix in the packed."""
-    rows, columns = np.tril_indices(rank)
-    positions = np.empty((rank, rank), np.intp)
-    positions[rows, columns] = positions[columns, rows] = np.arange(len(rows))
-    return rows * rank + columns, positions
-
-
-def _pack(matrix: np.ndarray) -> np.ndarray:
-    return matrix.take(_triangle(len(matrix))[0])
-
-
-def _unpack(packed: np.ndarray, rank: int) -> np.ndarray:
-    return packed.take(_triangle(rank)[1])
+def _stacks(count: int, rank: int) -> list[slice]:
+    """Runs of R x R matrices that fill a few megabytes."""
+    return spans(count, max(4, (1 << 20) // rank**2))
 
 
 def _grams(extractor: Extractor) -> np.ndarray:
-    """(K, R (R + 1) / 2) float32: T_k' T_k, so that one product gives a whole batch's precisions."""
-    grams = np.empty((len(extractor.loadings), len(_triangle(extractor.rank)[0])), np.float32)
+    """(K, packed) float32: T_k' T_k, so that one product gives a whole batch's L."""
+    loadings = extractor.loadings
+    grams = np.empty((len(loadings), packed_size(extractor.rank)), np.float32)
 
-    def fill(components: slice) -> None:
-        for loadings, gram in zip(extractor.loadings[components], grams[components], strict=True):
-            gram[:] = _pack(loadings.T.copy() @ loadings)
+    def fill(run: slice) -> None:
+        grams[run] = pack(loadings[run].mT.copy() @ loadings[run])
 
-    thread_each(fill, spans(len(grams), 32))
+    thread_each(fill, _stacks(len(grams), extractor.rank))
     return grams
 
 
-def _posteriors(extractor: Extractor, grams: np.ndarray, batch: Batch) -> tuple[np.ndarray, ...]:
-    """The residuals f = first - n offset, (B, K F); b = T' f, (B, R); L = I + Σ n_k T_k' T_k, packed.
-
-    An utterance's w is N(L⁻¹ b, L⁻¹).
-    """
-    residuals = (batch.first - batch.counts[:, :, None] * extractor.offset).reshape(len(batch.counts), -1)
-    precisions = batch.counts @ grams
-    precisions[:, _triangle(extractor.rank)[1].diagonal()] += 1
-    return residuals, residuals @ extractor.loadings.reshape(-1, extractor.rank), precisions
+def _posteriors(
+    extractor: Extractor, grams: np.ndarray, batch: Batch
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """L, (S, R, R), and b, (S, R, 1), for each run of S utterances."""
+    rank, diagonal = extractor.rank, np.arange(extractor.rank)
+    residuals = batch.first - batch.counts[:, :, None] * extractor.offset
+    linear = residuals.reshape(len(residuals), -1) @ extractor.loadings.reshape(-1, rank)
+    packed = batch.counts @ grams
+    for run in _stacks(len(packed), rank):
+        precisions = unpack(packed[run])
+        precisions[:, diagonal, diagonal] += 1
+        yield precisions, linear[run, :, None]
 
 
 def extract(extractor: Extractor, batches: Iterable[Batch]) -> Iterator[np.ndarray]:
@@ -97,9 +90,7 @@ def extract(extractor: Extractor, batches: Iterable[Batch]) -> Iterator[np.ndarr
     grams = _grams(extractor)
 
     def solve(batch: Batch) -> np.ndarray:
-        _, linear, precisions = _posteriors(extractor, grams, batch)
-        pairs = zip(precisions, linear, strict=True)
-        return np.array([np.linalg.solve(_unpack(packed, extractor.rank), b) for packed, b in pairs])
+        return np.concatenate([np.linalg.solve(*run)[..., 0] for run in _posteriors(extractor, grams, batch)])
 
     return thread_map(solve, batches)
 
@@ -110,36 +101,39 @@ def initial(components: int, features: int, rank: int) -> Extractor:
     return Extractor(np.zeros((components, features), np.float32), loadings / (3 * rank**0.5))
 
 
+def _expectations(precisions: np.ndarray, linear: np.ndarray) -> tuple[np.ndarray, float]:
+    """E[vv'], (S, packed), whose last R + 1 values are E[v], and Σ (b' L⁻¹ b - log |L|) / 2."""
+    factor = inverse_factor(precisions)
+    whitened = factor @ linear
+    means = factor.mT @ whitened
+    gain = np.sum(whitened**2, dtype=float) / 2 + np.log(factor.diagonal(0, 1, 2)).sum(dtype=float)
+    stacked = np.concatenate([factor, means.mT], axis=1)
+    return np.hstack([pack(stacked.mT @ stacked), means[..., 0], np.ones_like(means[:, 0])]), float(gain)
+
+
 def accumulate(extractor: Extractor, batches: Iterable[Batch]) -> Moments:
     """The E step."""
-    grams, rank = _grams(extractor), extractor.rank
-    shapes = 1, 1, len(grams), rank, grams.shape[1], grams.shape, (extractor.offset.size, rank)
-    utterances, objective, counts, ivectors, second, weighted, cross = map(np.zeros, shapes)
+    grams, offset, size = _grams(extractor), extractor.offset, extractor.rank + 1
+    shapes = 1, packed_size(size), (len(grams), packed_size(size)), (size, offset.size)
+    objective, second, weighted, cross = map(np.zeros, shapes)
 
-    def infer(batch: Batch) -> tuple[np.ndarray, ...]:
-        residuals, linear, packed = _posteriors(extractor, grams, batch)
-        means = np.empty_like(linear)
-        shift = (
-            batch.first.sum(0, np.float64) - batch.counts.sum(0, np.float64)[:, None] * extractor.offset / 2
+    def infer(batch: Batch) -> tuple[Batch, np.ndarray, float]:
+        seconds, gains = zip(
+            *(_expectations(*run) for run in _posteriors(extractor, grams, batch)), strict=True
         )
-        gain = np.sum(shift * extractor.offset)
-        for mean, b, triangle in zip(means, linear, packed, strict=True):
-            precision = _unpack(triangle, rank).astype(np.float64)
-            covariance = np.linalg.inv(precision)
-            mean[:] = exact = covariance @ b
-            gain += (exact @ b - np.linalg.slogdet(precision)[1]) / 2
-            triangle[:] = _pack(covariance + np.outer(exact, exact))
-        return batch.counts, residuals, means, packed, gain
+        counts, first = (part.sum(axis=0, dtype=float) for part in batch)
+        return (
+            batch,
+            np.concatenate(seconds),
+            sum(gains) + np.sum((first - counts[:, None] * offset / 2) * offset),
+        )
 
-    for occupancy, residuals, means, seconds, gain in thread_map(infer, batches):
-        utterances += len(means)
+    for batch, seconds, gain in thread_map(infer, batches):
         objective += gain
-        counts += occupancy.sum(0, np.float64)
-        ivectors += means.sum(0, np.float64)
-        second += seconds.sum(0, np.float64)
-        _add_product(weighted, occupancy, seconds)
-        _add_product(cross.T, means, residuals)
-    return Moments(utterances, objective, counts, ivectors, second, weighted, cross)
+        second += seconds.sum(axis=0, dtype=float)
+        _add_product(weighted, batch.counts, seconds)
+        _add_product(cross, seconds[:, -size:], batch.first.reshape(len(seconds), -1))
+    return Moments(objective, second, weighted, cross)
 
 
 def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
@@ -152,22 +146,23 @@ def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None
 
 
 def update(extractor: Extractor, moments: Moments) -> Extractor:
-    """The M step, T_k = cross_k weighted_k⁻¹, then minimum divergence.
+    """The M step, [T_k, offset_k]' = weighted_k⁻¹ cross_k, then minimum divergence.
 
     The latter moves the mean and covariance of the training i-vectors into the offset and T, so that their
     prior is N(0, I) again. Neither step can lower the objective.
     """
-    rank, cross = extractor.rank, moments.cross.reshape(extractor.loadings.shape)
-    mean = moments.ivectors / moments.utterances
-    factor = np.linalg.cholesky(_unpack(moments.second, rank) / moments.utterances - np.outer(mean, mean))
+    second = unpack(moments.second) / moments.utterances
+    mean = second[-1, :-1]
+    factor = np.linalg.cholesky(second[:-1, :-1] - np.outer(mean, mean))
+    cross = moments.cross.reshape(-1, *extractor.offset.shape).swapaxes(0, 1)
     offset, loadings = extractor.offset.copy(), extractor.loadings.copy()
 
-    def solve(components: slice) -> None:
-        for k in range(components.start, components.stop):
-            if moments.counts[k] > _DEAD:
-                loadings[k] = np.linalg.solve(_unpack(moments.weighted[k], rank), cross[k].T).T
-            offset[k] += loadings[k] @ mean
-            loadings[k] = loadings[k] @ factor
+    def solve(run: slice) -> None:
+        live = np.r_[run][moments.weighted[run, -1] > _DEAD]
+        solved = np.linalg.solve(unpack(moments.weighted[live]), cross[live]).mT
+        loadings[live], offset[live] = solved[..., :-1], solved[..., -1]
+        offset[run] += loadings[run] @ mean
+        loadings[run] = loadings[run] @ factor
 
-    thread_each(solve, spans(len(loadings), 16))
+    thread_each(solve, _stacks(len(loadings), extractor.rank))
     return Extractor(offset, loadings)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sbesv.vectors.geometry import class_sums, unit_length
+from sbesv.vectors.geometry import class_sums, squared_lengths, unit_length
 from sbesv.vectors.scatter import NEGLIGIBLE, Labelled, eigen, scatter, signed
 
 _EXACT_WIDTH = 1536  # Up to here the D x D scatter is the quicker way.
@@ -12,12 +12,15 @@ _GRAM_NEGLIGIBLE = 1e-6  # Products with the Gram matrix are float32.
 
 def leading_directions(vectors: Labelled, rank: int) -> np.ndarray:
     """(rank, D) float32: the within-class scatter's leading eigenvectors, or fewer if it has no more."""
+    rounding = NEGLIGIBLE * len(vectors.classes) * float(squared_lengths(vectors.read(slice(0, 128))).mean())
     if vectors.width <= _EXACT_WIDTH:
         values, axes = eigen(scatter(vectors).within)
-        directions = axes[values > NEGLIGIBLE * abs(values[0])][:rank]
+        directions = axes[values > rounding][:rank]
     else:
         values, axes = _gram_eigen(vectors, rank)
-        directions = unit_length(_combine(vectors, axes)[values > _GRAM_NEGLIGIBLE * abs(values[0])])
+        directions = unit_length(
+            _combine(vectors, axes)[values > max(rounding, _GRAM_NEGLIGIBLE * values[0])]
+        )
     return signed(directions).astype(np.float32)
 
 

@@ -1,0 +1,45 @@
+"""Stacks of symmetric matrices: packed as their lower triangles, row by row, and inverted."""
+
+from functools import cache
+
+import numpy as np
+
+_LEAF = 16  # Matrices up to this size go to LAPACK.
+
+
+def packed_size(size: int) -> int:
+    return size * (size + 1) // 2
+
+
+@cache
+def _layout(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each packed value lies in the flat matrix, and where each value of the matrix is packed."""
+    rows, columns = np.tril_indices(size)
+    positions = np.empty((size, size), np.intp)
+    positions[rows, columns] = positions[columns, rows] = np.arange(len(rows))
+    return rows * size + columns, positions
+
+
+def pack(matrices: np.ndarray) -> np.ndarray:
+    """(..., R, R) -> (..., R (R + 1) / 2)."""
+    return matrices.reshape(*matrices.shape[:-2], -1).take(_layout(matrices.shape[-1])[0], axis=-1)
+
+
+def unpack(packed: np.ndarray) -> np.ndarray:
+    """(..., R (R + 1) / 2) -> (..., R, R)."""
+    return packed.take(_layout(int((2 * packed.shape[-1]) ** 0.5))[1], axis=-1)
+
+
+def inverse_factor(matrices: np.ndarray) -> np.ndarray:
+    """(B, R, R) positive definite L -> (B, R, R) lower triangular W with W' W = L⁻¹.
+
+    Halving the matrices turns nearly all the work into products, which is faster than NumPy's inverse.
+    """
+    if matrices.shape[-1] <= _LEAF:
+        return np.linalg.inv(np.linalg.cholesky(matrices))
+    half, factor = matrices.shape[-1] // 2, np.zeros_like(matrices)
+    upper = factor[:, :half, :half] = inverse_factor(matrices[:, :half, :half])
+    corner = matrices[:, half:, :half] @ upper.mT
+    lower = factor[:, half:, half:] = inverse_factor(matrices[:, half:, half:] - corner @ corner.mT)
+    factor[:, half:, :half] = -(lower @ corner @ upper)
+    return factor
