@@ -1,0 +1,83 @@
+"""DET curves and score histograms."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import NormalDist
+
+import numpy as np
+from matplotlib.lines import Line2D
+
+from sbesv.scores.figure import figure, legend
+from sbesv.scores.metrics import Costs, Detection
+
+_TICKS = np.array([0.001, 0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 40, 60, 80, 90, 95, 99]) / 100
+_GRID = np.linspace(-5.5, 5.5, 2201)
+_GRID_RATES = np.array(list(map(NormalDist().cdf, _GRID)))
+
+
+def probit(rates: np.ndarray | float) -> np.ndarray:
+    """The normal quantile, to plotting accuracy; 0 and 1 land outside any axes."""
+    return np.interp(rates, _GRID_RATES, _GRID)
+
+
+def det_curve(detection: Detection) -> tuple[np.ndarray, np.ndarray]:
+    """Probits of Pfa and Pmiss: at most a few thousand points, however many trials there are.
+
+    Tied scores join corners by a line that is straight in the rates, as for the EER, and so bends on these axes.
+    """
+    miss, false_accept = detection.roc.miss, detection.roc.false_accept
+    steps = np.arange(len(miss))
+    along = np.unique([np.interp(_GRID_RATES, miss, steps), np.interp(-_GRID_RATES, -false_accept, steps)])
+    along = np.unique([np.floor(along), along, np.ceil(along)])
+    return probit(np.interp(along, steps, false_accept)), probit(np.interp(along, steps, miss))
+
+
+def plot_det(path: Path, systems: Mapping[str, Detection], costs: Costs, title: str = "") -> None:
+    """Draw each system's curve with its EER and minDCF points. A point beyond the axes sits on their edge."""
+    best = {name: one.rates(one.min_dcf_threshold(costs)) for name, one in systems.items()}
+    eers = {name: one.roc.eer() for name, one in systems.items()}
+    rates = [rate for name in systems for rate in (eers[name], *best[name]) if 0 < rate < 1]
+    low = max(_TICKS[min([0.002, *rates]) > _TICKS], default=_TICKS[0])
+    high = min(_TICKS[max([0.5, *rates]) < _TICKS], default=_TICKS[-1])
+    limits = tuple(probit(np.array([low, high])))
+    ticks = _TICKS[(low <= _TICKS) & (high >= _TICKS)]
+    with figure(path, (6.4, 6.6 + 0.19 * len(systems))) as drawing:
+        axes = drawing.subplots()
+        axes.plot(limits, limits, color="0.7", linewidth=0.7)
+        handles, labels = [], []
+        for number, (name, detection) in enumerate(systems.items()):
+            colour, dashes = f"C{number % 10}", ("-", "--", ":", "-.")[number // 10 % 4]
+            handles += axes.plot(*det_curve(detection), color=colour, linestyle=dashes, linewidth=1.3)
+            labels.append(f"{name}: EER {100 * eers[name]:.2f} %, minDCF {detection.roc.min_dcf(costs):.3f}")
+            for marker, point in (("o", (eers[name], eers[name])), ("s", best[name][::-1])):
+                where = np.clip(probit(np.array(point)), *limits)
+                axes.plot(*where, marker, color=colour, markeredgecolor="white", clip_on=False, zorder=3)
+        legend(drawing, handles, labels, loc="outside lower center", frameon=False)
+        marks = [Line2D([], [], color="0.3", marker=marker, linestyle="") for marker in "os"]
+        axes.legend(marks, ["EER", "minDCF"], loc="upper right")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(probit(ticks), [f"{100 * tick:g}" for tick in ticks])
+        axes.set(xlim=limits, ylim=limits, xlabel="False accepts (%)", ylabel="Misses (%)")
+        axes.set_title(title, wrap=True)
+        axes.grid()
+
+
+def plot_histograms(path: Path, detection: Detection, costs: Costs, title: str = "") -> None:
+    """Draw the density of each class, leaving out the furthest 0.05 % at each end."""
+    sides = {"Non-targets": detection.nontargets, "Targets": detection.targets}
+    low = min(side[len(side) // 2000] for side in sides.values())
+    high = max(side[-1 - len(side) // 2000] for side in sides.values())
+    margin = 0.02 * (high - low) or 0.5 * max(1, abs(high))
+    bins = int(np.clip(2 * np.sqrt(min(map(len, sides.values()))), 20, 100))
+    edges = np.linspace(low - margin, high + margin, bins + 1)
+    with figure(path) as drawing:
+        axes = drawing.subplots()
+        for name, side in sides.items():
+            density = np.diff(side.searchsorted(edges)) / len(side) / (edges[1] - edges[0])
+            axes.stairs(density, edges, fill=True, alpha=0.55, label=f"{name} ({len(side):,})")
+        thresholds = {"EER": detection.eer_threshold(), "minDCF": detection.min_dcf_threshold(costs)}
+        for (name, threshold), dashes in zip(thresholds.items(), ("--", ":"), strict=True):
+            axes.axvline(threshold, color="0.2", linestyle=dashes, label=f"{name} threshold {threshold:.4g}")
+        axes.set(xlim=(edges[0], edges[-1]), xlabel="Score", ylabel="Density")
+        axes.set_title(title, wrap=True)
+        axes.legend()
