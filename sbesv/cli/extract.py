@@ -10,7 +10,7 @@ from sbesv.cli.base import INPUT_ANY, OUTPUT, POSITIVE, Real, command, job_optio
 from sbesv.cli.data import channel_option
 from sbesv.errors import UserError, counted
 from sbesv.features.frontend import MFCC, NORMALISATIONS, PLP, SPACINGS, WINDOWS, FrontEnd
-from sbesv.parallel import Job, thread_map
+from sbesv.parallel import Job
 
 _COUNT = click.IntRange(min=1)
 _MILLISECONDS = Real(0, 1000, min_open=True)
@@ -64,9 +64,9 @@ def _extract(data: Path, feats: Path, channel: str | None, skip_bad: bool, job: 
 
     from sbesv.features.extract import Extracted
     from sbesv.features.tables import tables
-    from sbesv.io.datadir import Utterance, read_data_dir
+    from sbesv.io.datadir import read_data_dir
     from sbesv.io.features import Item, extracted_header, write_features
-    from sbesv.io.recordings import extract_utterance
+    from sbesv.io.recordings import extract_utterances
 
     tables(front)  # Refuses empty filters before any audio is read.
     utterances = read_data_dir(data).utterances
@@ -74,15 +74,9 @@ def _extract(data: Path, feats: Path, channel: str | None, skip_bad: bool, job: 
     skipped: list[str] = []
     heard = 0
 
-    def attempt(utterance: Utterance) -> Extracted | UserError:
-        try:
-            return extract_utterance(front, utterance, channel)
-        except UserError as error:
-            return error
-
     def items() -> Iterator[Item]:
         nonlocal heard
-        results = progress(thread_map(attempt, utterances), len(utterances))
+        results = progress(extract_utterances(front, utterances, channel), len(utterances))
         for utterance, result in zip(utterances, results, strict=True):
             if isinstance(result, Extracted):
                 heard += result.heard

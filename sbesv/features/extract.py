@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sbesv.errors import UserError
-from sbesv.features import spectra, trajectories
+from sbesv.features.cepstra import statics
 from sbesv.features.frontend import FrontEnd
 from sbesv.features.tables import tables
-from sbesv.features.vad import speech_frames
+from sbesv.features.trajectories import Steps, finish
 
 MIN_FRAMES = 10
-_CHUNK_FRAMES = 32 * spectra.LANES
+_RUN_FRAMES = 4096
+
+Blocks = Iterable[np.ndarray]
 
 
 class NoSpeechError(UserError):
@@ -24,71 +26,88 @@ class Extracted(NamedTuple):
     heard: int  # The frames before the VAD.
 
 
-def _chunks(front: FrontEnd, blocks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, int]]:
-    """Runs of samples, each led by the sample before it, with their numbers of frames.
+class _Run(NamedTuple):
+    before: np.ndarray  # (1,) the sample that precedes it
+    samples: np.ndarray
+    frames: int
 
-    The runs are the same however the samples were cut into `blocks`.
-    """
-    shift, overlap = front.shift, front.length - front.shift
-    step = _CHUNK_FRAMES * shift
-    samples, least = np.zeros(1, np.float32), front.length + (MIN_FRAMES - 1) * shift
+
+def _runs(front: FrontEnd, blocks: Blocks) -> Iterator[_Run]:
+    """A recording in runs of whole frames, which are the same however it was cut into `blocks`."""
+    shift, length = front.shift, front.length
+    step, overlap, least = _RUN_FRAMES * shift, length - shift, length + (MIN_FRAMES - 1) * shift
+    before = np.zeros(1, np.float32)
+    samples = before[:0]
     for block in blocks:
-        samples = np.concatenate([samples, block], dtype=np.float32)
-        while len(samples) > 1 + step + overlap:
-            yield samples[: 1 + step + overlap], _CHUNK_FRAMES
-            samples, least = samples[step:], 0
-    left = len(samples) - 1
-    if left < least:
-        had, needed = (f"{1000 * count / front.sample_frequency:.3g} ms" for count in (left, least))
-        raise NoSpeechError(f"is too short: {had}, where {needed} are needed" if left else "is empty")
-    yield samples, -((overlap - left) // shift)
+        samples = np.concatenate([samples, block]) if len(samples) else block
+        while len(samples) > step + overlap:
+            yield _Run(before, samples[: step + overlap], _RUN_FRAMES)
+            before, samples, least = samples[step - 1 : step], samples[step:], 0
+    if len(samples) < least:
+        had, needed = (f"{1000 * count / front.sample_frequency:g} ms" for count in (len(samples), least))
+        raise NoSpeechError(f"is too short: {had}, where {needed} are needed" if len(samples) else "is empty")
+    yield _Run(before, samples, -((overlap - len(samples)) // shift))
 
 
-def _cepstra(front: FrontEnd, samples: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A chunk's (C, frames) cepstra, its log energies, and which frames are not digital silence."""
-    table, emphasis = tables(front), np.float32(front.preemphasis_coefficient)
-    bands, varies = spectra.band_energies(
-        samples, frames, front.shift, emphasis, table.window, table.twiddles, table.bank
-    )
-    np.log(bands, out=bands)
-    energy, bands = bands[0].copy(), bands[1:]
-    if not np.isfinite(energy.max()):
-        raise NoSpeechError("has samples that are not numbers, or far beyond full scale")
-    if front.kind == "plp":
-        bands *= 1 / 3  # Loudness is the cube root of power.
-        lags = spectra.project(table.cosines, np.exp(bands, out=bands))
-        cepstra = spectra.all_pole_cepstra(lags, front.num_ceps)
-        np.log(cepstra[0], out=cepstra[0])
-    else:
-        cepstra = spectra.project(table.cosines, bands)
-    cepstra *= table.lifter
-    if front.use_energy:
-        cepstra[0] = energy
-    return cepstra, energy, varies
+def _statics(front: FrontEnd, runs: list[_Run]) -> np.ndarray:
+    parts = [part for run in runs for part in (run.before, run.samples)]
+    sizes = np.array([(1 + len(run.samples), run.frames) for run in runs], np.int64).reshape(-1, 2)
+    return statics(np.concatenate([[], *parts], dtype=np.float32), sizes, tables(front))
 
 
-def extract(front: FrontEnd, blocks: Iterable[np.ndarray]) -> Extracted:
-    """The features of one recording, from blocks of mono samples at the front end's rate.
+def _steps(front: FrontEnd) -> Steps:
+    # The recording level is an offset of value 0 alone, which the VAD removes even without normalisation.
+    centred = int(front.vad) if front.normalise == "none" else front.width
+    levels = float(front.vad_range), float(front.vad_noise_margin)
+    scaled = front.normalise == "mean-variance"
+    return Steps(front.vad, *levels, front.rasta, front.delta_order, front.delta_window, centred, scaled)
+
+
+def _checked(frames: np.ndarray, sounding: int, heard: int) -> Extracted | UserError:
+    if not sounding:
+        return NoSpeechError("is silent: its samples are constant")
+    if (found := min(len(frames), sounding)) < MIN_FRAMES:
+        return NoSpeechError(
+            f"is nearly silent: speech in {found} of {heard} frames, where {MIN_FRAMES} are needed"
+        )
+    return Extracted(frames, heard)
+
+
+def extract_batch(front: FrontEnd, recordings: Iterable[Blocks]) -> list[Extracted | UserError]:
+    """`extract` for each recording, or the error that it or its blocks raised.
+
+    Short recordings share the calls of the kernels, so that threads seldom wait for the GIL.
+    """
+    parts, runs, faults, offsets = [], [], {}, [0]
+    heard = analysed = 0
+    for number, blocks in enumerate(recordings):
+        try:
+            for run in _runs(front, blocks):
+                runs.append(run)
+                heard += run.frames
+                if heard - analysed >= _RUN_FRAMES:
+                    parts.append(_statics(front, runs))
+                    runs, analysed = [], heard
+        except UserError as fault:
+            faults[number] = fault
+        offsets.append(heard)
+    joined = np.concatenate([*parts, _statics(front, runs)], axis=1)
+    del parts
+    frames, counts = finish(joined, np.array(offsets), _steps(front))
+    results, start = [], 0
+    for number, (kept, sounding) in enumerate(counts.tolist()):
+        heard = offsets[number + 1] - offsets[number]
+        results.append(faults.get(number) or _checked(frames[start : start + kept], sounding, heard))
+        start += kept
+    return results
+
+
+def extract(front: FrontEnd, blocks: Blocks) -> Extracted:
+    """The features of one recording, from blocks of finite mono samples at the front end's rate.
 
     Memory follows the features, not the audio. The result depends on the samples and `front` alone.
     """
-    parts = [_cepstra(front, *chunk) for chunk in _chunks(front, blocks)]
-    cepstra, energy, varies = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
-    del parts
-    heard, sounding = len(varies), np.count_nonzero(varies)
-    if not sounding:
-        raise NoSpeechError("is silent: its samples are constant")
-    if front.vad and sounding < heard:  # Digital silence has no level, so it must not reach a delta.
-        cepstra, energy = cepstra.compress(varies, axis=1), energy[varies]
-    kept = speech_frames(energy, front.vad_range, front.vad_noise_margin) if front.vad else np.arange(heard)
-    if (found := min(len(kept), int(sounding))) < MIN_FRAMES:
-        raise NoSpeechError(
-            f"is nearly silent: speech in {found} of {heard} frames, where {MIN_FRAMES} are needed"
-        )
-    if front.rasta:
-        trajectories.rasta(cepstra)
-    # The recording level is an offset of value 0 alone, which the VAD removes even without normalisation.
-    centred = int(front.vad) if front.normalise == "none" else front.width
-    scaled = front.normalise == "mean-variance"
-    frames = trajectories.finish(cepstra, kept, front.delta_order, front.delta_window, centred, scaled)
-    return Extracted(frames, heard)
+    (result,) = extract_batch(front, [blocks])
+    if isinstance(result, UserError):
+        raise result
+    return result

@@ -18,14 +18,32 @@ _WINDOWS = {
 }
 
 
-class Tables(NamedTuple):
-    """All float32, for an FFT of N points, B filters and C cepstra."""
+class Matrix(NamedTuple):
+    """A float32 matrix whose row i is zero outside the columns from starts[i] to stops[i]."""
 
+    values: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+
+class Tables(NamedTuple):
+    """What the kernels need for an FFT of N points, B filters and C cepstra. Arrays are float32."""
+
+    shift: int
+    emphasis: np.float32
+    all_pole: bool
+    use_energy: bool
     window: np.ndarray  # (frame length,)
-    twiddles: np.ndarray  # (2, N / 2): cos and -sin of 2πk / N
-    bank: np.ndarray  # (1 + B, N / 2 + 1): |FFT|² to the frame's energy, then to each filter's
-    cosines: np.ndarray  # (C, B) log energies to cepstra; for PLP (order + 1, B) loudness to autocorrelation
-    lifter: np.ndarray  # (C, 1)
+    twiddles: np.ndarray  # (2, N): cos and -sin of 2πk / N
+    bank: Matrix  # (1 + B, N / 2 + 1): |FFT|² to the frame's energy, then to each filter's
+    cosines: Matrix  # (C, B) log energies to cepstra; for PLP (order + 1, B) loudness to autocorrelation
+    lifter: np.ndarray  # (C,)
+
+
+def _matrix(values: np.ndarray) -> Matrix:
+    used = values != 0
+    stops = values.shape[1] - used[:, ::-1].argmax(axis=1)
+    return Matrix(np.ascontiguousarray(values, np.float32), used.argmax(axis=1), stops)
 
 
 def filter_bank(front: FrontEnd) -> np.ndarray:
@@ -71,12 +89,15 @@ def tables(front: FrontEnd) -> Tables:
     if front.kind == "plp":
         centres = bank @ np.fft.rfftfreq(front.points, 1 / front.sample_frequency) / bank.sum(axis=1)
         cosines = _autocorrelation(front.lpc_order, len(bank)) * np.cbrt(_equal_loudness(centres))
-    angles = 2 * np.pi / front.points * np.arange(front.points // 2)
-    parts = (
-        _WINDOWS[front.window_type](front.length),
-        [np.cos(angles), -np.sin(angles)],
-        np.vstack([np.ones(bank.shape[1]), bank]) / front.points,
-        cosines,
-        lifter(np.ones((1, front.num_ceps)), front.cepstral_lifter).T,
+    angles = 2 * np.pi / front.points * np.arange(front.points)
+    return Tables(
+        front.shift,
+        np.float32(front.preemphasis_coefficient),
+        front.kind == "plp",
+        front.use_energy,
+        _WINDOWS[front.window_type](front.length).astype(np.float32),
+        np.array([np.cos(angles), -np.sin(angles)], np.float32),
+        _matrix(np.vstack([np.ones(bank.shape[1]), bank]) / front.points),
+        _matrix(cosines),
+        lifter(np.ones((1, front.num_ceps)), front.cepstral_lifter)[0].astype(np.float32),
     )
-    return Tables(*(np.ascontiguousarray(part, np.float32) for part in parts))
