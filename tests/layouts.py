@@ -71,7 +71,7 @@ def _call(first, second):
 
 
 def _write_calls(sides, folder, names):
-    """Pair (speaker, files) sides of different speakers into calls. Returns each side's (name, "A" or "B")."""
+    """Pair (speaker, files) sides of different speakers into calls. Returns each side's (name, channel)."""
     places, waiting = {}, list(range(len(sides)))
     while waiting:
         first, name = waiting.pop(0), next(names)
@@ -87,9 +87,9 @@ def _write_calls(sides, folder, names):
 def as_sre06(speech, corpus, all_male=False, whole_sessions=True):
     """Each speaker's first session trains a model, and each other session (or each of its files) is a test.
 
-    The folders are train/ and test/, as two releases, and keys/. Trials are all pairs of the same sex. One more
-    male test segment, whose audio is absent, has a bad, a withdrawn and otherwise unkeyed trials, and one more
-    male model is withdrawn. Returns the usable (model, segment, side, sex, is target) trials.
+    The folders are train/ and test/, as two releases, and keys/. Trials are all pairs of the same sex.
+    One more male test segment, whose audio is absent, has a bad, a withdrawn and otherwise unkeyed trials,
+    and one more male model is withdrawn. Returns the usable (model, segment, side, sex, is target) trials.
     """
     corpus, speakers = Path(corpus), _speakers(speech)
     sexes = {name: "m" if all_male else _genders(speech).get(name, "m") for name in speakers}
@@ -144,7 +144,7 @@ def _key_line(model, file, side, sex, pin, label):
 
 
 def as_switchboard(speech, corpus):
-    """Two-channel mu-law calls with a session on each side, for `prepare-data --no-speakers --channel both`."""
+    """Mu-law calls with a session on each side, for `prepare-data --no-speakers --channel both`."""
     sides = [(name, session) for name, own in _speakers(speech).items() for session in own]
     _write_calls(sides, Path(corpus, "disc1/data"), (f"sw_{number}" for number in itertools.count(10001)))
 

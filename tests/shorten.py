@@ -52,7 +52,7 @@ def _residuals(command, line, past, offset, version):
 
 
 def encode(values, version=2, kind=PCM, block=256, means=4, commands=(DIFF1, DIFF2, DIFF0, DIFF3), shift=0):
-    """The stream of (frames, channels) integers, which a decoder shifts left. Blocks take `commands` in turn."""
+    """The stream of (frames, channels) integers, which a decoder shifts left. `commands` are used in turn."""
     values = np.asarray(values, np.int64).reshape(len(values), -1)
     order = len(LPC_COEFFICIENTS) if LPC in commands else 0
     past, bits, turns = max(order, 3), Bits(), itertools.cycle(commands)

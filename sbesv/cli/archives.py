@@ -89,17 +89,37 @@ def merge(shards: tuple[Path, ...], output: Path) -> None:
     help="What made the data. Imports go together only if they have the same name and width.",
 )
 @click.option("--utt2spk", type=INPUT, help="Each item's speaker; without it, each item is its own.")
-@click.option("--ids", type=INPUT, help="For an .npy matrix: a file whose lines start with each row's id.")
+@click.option("--ids", type=INPUT, help="For SOURCE.npy: a list of its rows' ids. The default is SOURCE.ids.")
+@click.option("--vectors", is_flag=True, help="Take matrices of a single row as vectors.")
 @click.argument("source", type=INPUT)
 @click.argument("archive", type=OUTPUT)
-def import_(name: str, utt2spk: Path | None, ids: Path | None, source: Path, archive: Path) -> None:
+def import_(
+    name: str, utt2spk: Path | None, ids: Path | None, vectors: bool, source: Path, archive: Path
+) -> None:
     """Make an archive from Kaldi (.ark, .scp) or NumPy (.npy, .npz) features or vectors.
 
     Matrices become features, and vectors become vectors. SOURCE may be /dev/stdin, holding an ark.
     """
+    from sbesv.io.exchange import kaldi, numpy_files
     from sbesv.io.exchange.items import import_items
 
-    log.info("imported %s", import_items(source, archive, name, utt2spk, ids))
+    if source.suffix == ".npy":
+        if not (ids := ids or source.with_suffix(".ids")).exists():
+            raise UserError(
+                f"{source}: has no {ids.name} beside it; name the list of its rows' ids with --ids"
+            )
+        items = numpy_files.read_npy(source, ids)
+    elif ids:
+        raise click.UsageError("--ids is for an .npy file; the other formats hold their own ids.")
+    elif source.suffix == ".npz":
+        items = numpy_files.read_npz(source)
+    elif source.suffix == ".scp":
+        places = kaldi.read_places(source)
+        refuse_overwrite(archive, map(Path, {place["file"] for place in places.values()}))
+        items = kaldi.read_scp(places)
+    else:
+        items = kaldi.read_ark(source)
+    log.info("imported %s", import_items(items, source, archive, name, utt2spk, vectors))
 
 
 @command("export", "--scp exp/feats.scp exp/feats.h5 exp/feats.ark")

@@ -25,6 +25,8 @@ INPUT_ANY = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 OUTPUT_DIR = click.Path(file_okay=False, path_type=Path)
 
+DATA_TABLES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2session", "spk2gender")
+
 
 class Real(click.FloatRange):
     """A finite number in a range."""
@@ -63,12 +65,13 @@ class Command(click.Command):
         self.params.append(click.Option(["--config"], type=INPUT, multiple=True, help=text))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        overridden = {self._option(argument.partition("=")[0]) for argument in args}
         args = [word for argument in args for word in self._plain(argument)]
         given = self.make_parser(ctx).parse_args(list(args))[0].get("config")
         files = [Path(name) for name in given] if isinstance(given, list) else []
-        return super().parse_args(
-            ctx, [word for file in files for word in self._configured(ctx, file)] + args
-        )
+        configured = (word for file in files for word in self._configured(ctx, file))
+        kept = [word for word in configured if self._option(word.partition("=")[0]) not in overridden]
+        return super().parse_args(ctx, kept + args)
 
     def _option(self, name: str) -> click.Option | None:
         options = (param for param in self.params if isinstance(param, click.Option))
@@ -112,6 +115,8 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         inputs = self._paths(ctx, INPUT, INPUT_DIR, INPUT_ANY)
+        inputs += [folder / name for folder in inputs if folder.is_dir() for name in DATA_TABLES]
+        ctx.meta["inputs"] = inputs
         outputs = self._paths(ctx, OUTPUT, OUTPUT_DIR)
         for position, output in enumerate(outputs):
             refuse_overwrite(output, inputs)
@@ -129,6 +134,12 @@ def refuse_overwrite(output: Path, inputs: Iterable[Path]) -> None:
         raise UserError(f"{output}: is both an input and an output; write to another name")
     if is_key_file(output):
         raise UserError(f"{output}: is a key, and keys are never overwritten; write to another name")
+
+
+def refuse_overwrite_in(folder: Path, names: Iterable[str]) -> None:
+    """`refuse_overwrite` for the files that the running command is about to write in an output folder."""
+    for name in names:
+        refuse_overwrite(folder / name, click.get_current_context().meta["inputs"])
 
 
 def command(name: str, example: str) -> Callable[[Callable[..., Any]], Command]:

@@ -114,7 +114,7 @@ _task_option = click.option("--task", default="1conv4w-1conv4w", help="The train
     "--key-columns",
     default=_KEY_COLUMNS,
     callback=_parse_columns,
-    help="Where the key has what, from 1. Without label, a trial is a target if the two speakers are the same.",
+    help="Where the key has what, from 1. Without label, a target is a trial whose speakers are the same.",
 )
 @click.option("--model-key", type=INPUT, help="Each model's speaker, in place of *model_key*.")
 @click.option("--withdrawn-models", type=INPUT, multiple=True, help="In place of each model-errors*.")

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sbesv.cli.base import INPUT, INPUT_ANY, INPUT_DIR, OUTPUT_DIR, Real, command, log, progress
+from sbesv.cli.base import (
+    DATA_TABLES,
+    INPUT,
+    INPUT_ANY,
+    INPUT_DIR,
+    OUTPUT_DIR,
+    Real,
+    command,
+    log,
+    progress,
+    refuse_overwrite_in,
+)
 from sbesv.errors import UserError, counted
 from sbesv.parallel import thread_map
 
@@ -24,6 +35,7 @@ def save_data(folder: Path, data: "DataDir") -> None:
     """Write a data directory, with the closing line."""
     from sbesv.io.datadir import write_data_dir
 
+    refuse_overwrite_in(folder, DATA_TABLES)
     write_data_dir(folder, data)
     unknown = [speaker for speaker in data.spk2utt if speaker not in data.genders]
     if unknown and data.genders:
@@ -176,13 +188,20 @@ def make_trials(trials: Path | None, background: Path | None, data_dir: Path, ou
     A speaker without sessions is enrolled on the first half of their utterances. OUT_DIR gets enrol.spk2utt
     and trials, and session.spk2utt and session.trials, in which a test is a whole session.
     """
-    from sbesv.corpora.protocol import listed_protocol, require_disjoint, standard_protocol, write_protocol
+    from sbesv.corpora.protocol import (
+        FILES,
+        listed_protocol,
+        require_disjoint,
+        standard_protocol,
+        write_protocol,
+    )
     from sbesv.io.datadir import read_data_dir
 
     data = read_data_dir(data_dir)
     if background:
         require_disjoint(data, data_dir, read_data_dir(background), background)
     protocol, listed = listed_protocol(data, trials) if trials else (standard_protocol(data, data_dir), None)
+    refuse_overwrite_in(out_dir, FILES)
     write_protocol(out_dir, protocol, listed)
     models, tests = protocol.models, protocol.tests
     enrolled = {(one.speaker, one.session) for group in models.values() for one in group}

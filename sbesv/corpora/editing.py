@@ -25,7 +25,7 @@ def combine(parts: Mapping[Path, DataDir]) -> DataDir:
     for path, part in parts.items():
         if differing := [name for name, sex in part.genders.items() if genders.setdefault(name, sex) != sex]:
             raise UserError(
-                f"{path}: spk2gender differs from an earlier directory's for {counted(differing, 'speaker')}; "
+                f"{path}: spk2gender contradicts an earlier one for {counted(differing, 'speaker')}; "
                 "correct it, or rename them if they are different people"
             )
     return DataDir(utterances, genders)

@@ -83,7 +83,7 @@ def read_model_key(path: Path) -> dict[str, str]:
 def read_segment_key(
     path: Path, columns: Mapping[str, int], wanted: Collection[tuple[str, Side]]
 ) -> tuple[dict[tuple[str, Side], str], dict[Side, str]]:
-    """The labels of the `wanted` (model, side) trials, and each side's speaker, as far as `columns` give them."""
+    """The labels of the `wanted` (model, side) trials, and each side's speaker, if `columns` give them."""
     labels: dict[tuple[str, Side], str] = {}
     speakers: dict[Side, str] = {}
     unknown = []
@@ -91,7 +91,7 @@ def read_segment_key(
     for number, line, fields in _rows(path):
         if len(fields) < needed:
             raise UserError(
-                f"{path}, line {number}: '{line[:200]}' has {len(fields)} fields, and column {needed} is wanted; "
+                f"{path}, line {number}: '{line[:200]}' has no column {needed}; "
                 "describe this key with --key-columns"
             )
         row = {name: fields[column - 1] for name, column in columns.items()}

@@ -9,6 +9,7 @@ from sbesv.errors import UserError, counted, require_unique
 from sbesv.io import tables
 from sbesv.io.datadir import DataDir, Utterance, write_data_dir
 
+FILES = ("trials", "enrol.spk2utt", "session.spk2utt", "session.trials")
 MAX_TRIALS = 200_000_000
 
 _LABELS = ("nontarget", "target")
@@ -77,20 +78,16 @@ def _group_lines(groups: Groups) -> list[str]:
 
 
 def write_protocol(folder: Path, protocol: Protocol, listed: list[str] | None = None) -> None:
-    """Write the `listed` lines as the trials of both conditions, or else try every test against every model."""
+    """Write the `listed` lines as the trials of both conditions, or else every model by every test."""
     models, sessions, tests = protocol.models, protocol.sessions, protocol.tests
     if listed is None and len(models) * len(tests) > MAX_TRIALS:
         raise UserError(
             f"{folder}: {len(models)} models by {len(tests)} tests are more than {MAX_TRIALS:,} trials; "
             "take fewer with `sbesv subset-data`, or give a list with --trials"
         )
-    contents = {
-        "trials": listed or _full_cross(models, tests),
-        "enrol.spk2utt": _group_lines(models),
-        "session.spk2utt": _group_lines(sessions),
-        "session.trials": listed or _full_cross(models, sessions),
-    }
-    tables.write_tables(folder, contents)
+    trials, session_trials = (listed or _full_cross(models, groups) for groups in (tests, sessions))
+    contents = trials, _group_lines(models), _group_lines(sessions), session_trials
+    tables.write_tables(folder, dict(zip(FILES, contents, strict=True)))
 
 
 def write_parts(folder: Path, protocol: Protocol, genders: Mapping[str, str]) -> None:
@@ -116,7 +113,7 @@ def _aliases(data: DataDir) -> dict[str, Utterance | None]:
 def listed_protocol(data: DataDir, source: Path) -> tuple[Protocol, list[str]]:
     """The protocol of a given trial list, and the list's lines with our ids.
 
-    A model that names an utterance is enrolled on it; one that names a speaker, on all their untested utterances.
+    A model that names an utterance is enrolled on it; one that names a speaker, on their untested ones.
     """
     from sbesv.io.trials import read_trials
 

@@ -148,4 +148,5 @@ def result_lines(
         if not side or model not in genders:
             raise UserError(f"{source}: '{model} {test}' is not a trial from prepare-sre06; score its trials")
         decision = "t" if score >= threshold else "f"
-        yield f"{training} n {testing} {genders[model]} {model} {side.segment} {side.channel.lower()} {decision} {score}"
+        trial = f"{genders[model]} {model} {side.segment} {side.channel.lower()}"
+        yield f"{training} n {testing} {trial} {decision} {score}"

@@ -43,7 +43,7 @@ def walk(root: Path) -> Iterator[File]:
 
 
 def is_audio(path: str) -> bool:
-    """By the suffix, so that a damaged recording is reported later and not passed over, or else by content."""
+    """By the suffix, so that a damaged recording is reported and not passed over, or else by content."""
     if _AUDIO_SUFFIX.search(path):
         return True
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
@@ -65,7 +65,7 @@ def _own_speaker(one: Utterance, name: str) -> Utterance:
 
 
 def _distinct(utterances: list[Utterance], files: list[File]) -> Iterator[Utterance]:
-    """Files that would share an id, such as a.wav and a.flac, each get a digest of their place in the tree."""
+    """Files that would share an id, such as a.wav and a.flac, each get a digest of their relative path."""
     counts = Counter(one.id for one in utterances)
     for one, (names, path) in zip(utterances, files, strict=True):
         if counts[one.id] > 1:

@@ -72,7 +72,7 @@ def read_yoho(corpus: Path) -> Yoho:
     enrolled, verified = ({one.speaker for one in part} for part in parts.values())
     if lopsided := sorted(enrolled ^ verified):
         raise UserError(
-            f"{corpus}: has {counted(lopsided, 'speaker')} under only one of enroll and verify; complete the copy"
+            f"{corpus}: has {counted(lopsided, 'speaker')} in only one of enroll and verify; copy it again"
         )
     if len(enrolled) < 3:
         raise UserError(

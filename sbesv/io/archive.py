@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ import numpy as np
 
 from sbesv.errors import UserError, counted, require_unique
 from sbesv.io.atomic import replacing
+from sbesv.io.hdf5 import Sink
 
 FORMAT_VERSION = 1
 
@@ -84,7 +85,7 @@ class Archive:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
             raise UserError(
                 f"{self.path}: is not an sbesv archive, or is truncated or damaged; make or copy it again"
             ) from error
@@ -134,7 +135,14 @@ class Archive:
 
     @cached_property
     def data(self) -> h5py.Dataset:
-        return self.dataset("data")
+        data, names = self.dataset("data"), self.names()
+        if "ids" in names:
+            with self._reading():
+                items = len(self.offsets) - 1 if "offsets" in names else len(data)
+                rows = self.offsets[-1] if "offsets" in names else items
+                if data.ndim != 2 or (len(self.dataset("ids")), len(data)) != (items, rows):
+                    raise ValueError
+        return data
 
     @property
     def width(self) -> int:
@@ -170,8 +178,9 @@ class Archive:
 class Writer:
     """The datasets of an archive that is being written; see `create`."""
 
-    def __init__(self, file: h5py.File) -> None:
+    def __init__(self, file: h5py.File, sink: Sink) -> None:
         self._file = file
+        self._guard = sink.guard
         self._data: h5py.Dataset | None = None
         self.ids: list[str] = []
         self._speakers: list[str] = []
@@ -182,7 +191,8 @@ class Writer:
         if not isinstance(values, np.ndarray):
             encoded = np.array([text.encode() for text in values], dtype=bytes)
             values = encoded.view(h5py.string_dtype("utf-8", encoded.itemsize))
-        self._file.create_dataset(name, data=values)
+        with self._guard():
+            self._file.create_dataset(name, data=values)
 
     def append(
         self,
@@ -192,16 +202,17 @@ class Writer:
         lengths: Sequence[int] | None = None,
     ) -> None:
         """Add items to `data`, one row or `lengths` rows each. Even an empty block sets the width."""
-        if self._data is None:
-            width = rows.shape[1]
-            chunk = (max(1, _CHUNK_BYTES // (width * rows.itemsize)), width)
-            self._data = self._file.create_dataset(
-                "data", (0, width), rows.dtype, maxshape=(None, width), chunks=chunk, fill_time="never"
-            )
-            self._lengths = None if lengths is None else []
-        start = len(self._data)
-        self._data.resize(start + len(rows), axis=0)
-        self._data[start:] = rows
+        with self._guard():
+            if self._data is None:
+                width = rows.shape[1]
+                chunk = (max(1, _CHUNK_BYTES // (width * rows.itemsize)), width)
+                self._data = self._file.create_dataset(
+                    "data", (0, width), rows.dtype, maxshape=(None, width), chunks=chunk, fill_time="never"
+                )
+                self._lengths = None if lengths is None else []
+            start = len(self._data)
+            self._data.resize(start + len(rows), axis=0)
+            self._data[start:] = rows
         self.ids += ids
         self._speakers += speakers
         if self._lengths is not None and lengths is not None:
@@ -221,14 +232,19 @@ def create(
     path: Path, kind: str, settings: Mapping[str, Any], fingerprints: Mapping[str, str]
 ) -> Iterator[Writer]:
     """Write an archive, which appears under its name only if the block succeeds."""
-    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False, rdcc_nbytes=0) as file:
-        file.attrs.update(
-            kind=kind,
-            format_version=FORMAT_VERSION,
-            settings=json.dumps(dict(settings), sort_keys=True),
-            fingerprints=json.dumps(dict(fingerprints), sort_keys=True),
-        )
-        writer = Writer(file)
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path}: is not a regular file, which an archive must be; write to a file")
+    with replacing(path) as temporary, Sink(temporary, "w+") as sink, ExitStack() as closing:
+        with sink.guard():
+            file = h5py.File(sink, "w", rdcc_nbytes=0)
+            closing.callback(sink.guard()(file.close))
+            file.attrs.update(
+                kind=kind,
+                format_version=FORMAT_VERSION,
+                settings=json.dumps(dict(settings), sort_keys=True),
+                fingerprints=json.dumps(dict(fingerprints), sort_keys=True),
+            )
+        writer = Writer(file, sink)
         yield writer
         writer._finish(path)
 

@@ -1,5 +1,6 @@
 """Writing files so that one that exists is complete."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,21 +12,26 @@ from sbesv.errors import UserError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary name beside `path`, and rename it to `path` once the block has succeeded."""
-    if path.exists() and not path.is_file():  # /dev/stdout, /dev/null and pipes are written, not replaced.
-        yield path
-        return
     target = path.resolve()
     temporary = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
     try:
+        # /dev/stdout, /dev/null and pipes are written, not replaced.
+        if str(path.parent) in ("/dev", "/dev/fd") or (path.exists() and not path.is_file()):
+            yield path
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         temporary.replace(target)
     except OSError as error:
-        if error.errno is None or error.filename not in (None, str(temporary), str(target.parent)):
+        if error.errno is None or str(error.filename) not in map(
+            str, (None, path, temporary, *target.parents)
+        ):
             raise
-        raise UserError(f"{path}: cannot be written: {os.strerror(error.errno)}") from error
+        cause = os.strerror(errno.ENOTDIR if error.errno == errno.EEXIST else error.errno)
+        remedy = "make room" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "check the path"
+        raise UserError(f"{path}: cannot be written: {cause}; {remedy}, or write elsewhere") from error
     finally:
-        if temporary.exists():
+        if os.path.lexists(temporary):
             temporary.unlink()
 
 

@@ -77,7 +77,7 @@ def as_id(name: str) -> str:
 def _read_recordings(path: Path) -> dict[str, Recording]:
     recordings = {}
     for number, name, source in tables.read_entries(path, "id path"):
-        if not source.strip("| ") or "\0" in source:
+        if not source.strip("| "):
             raise tables.bad_line(path, number, f"{name} {source}".strip(), "id path' or 'id command |")
         recordings[name] = Recording(name, source.removesuffix("|").rstrip(), source.endswith("|"))
     return recordings

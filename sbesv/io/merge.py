@@ -20,10 +20,15 @@ def _layout(shard: Archive) -> dict[str, object]:
     shapes = {
         name: (one.shape[1:], one.dtype.kind == "S" or one.dtype.name) for name, one in datasets.items()
     }
-    return {"kind": shard.kind, **shard.settings, "datasets": shapes}
+    return (
+        {"kind": shard.kind}
+        | {f"setting {name}": value for name, value in shard.settings.items()}
+        | {"datasets": shapes}
+    )
 
 
 def require_alike(first: Archive, shard: Archive) -> None:
+    """Refuse shards that differ in kind, settings, fingerprints or the layout of their datasets."""
     archive.require_same(first, shard, *first.fingerprints, *shard.fingerprints)
     ours, theirs = _layout(first), _layout(shard)
     for name in ours | theirs:
@@ -44,11 +49,12 @@ def _check(paths: Sequence[Path]) -> Archive:
         )
     owners: dict[str, Path] = {}
     for path in paths:
-        shard = Archive(path, first.kind)
+        shard = Archive(path)
         require_alike(first, shard)
         if repeated := [name for name in shard.ids if name in owners]:
             raise UserError(
-                f"{owners[repeated[0]]} and {path} have {counted(repeated, 'duplicate id')}; give each shard once"
+                f"{owners[repeated[0]]} and {path} have {counted(repeated, 'duplicate id')}; "
+                "give each shard once"
             )
         owners |= dict.fromkeys(shard.ids, path)
     return first

@@ -29,7 +29,7 @@ def bad_line(path: Path, number: int, line: str, form: str) -> UserError:
 
 def read_entries(path: Path, form: str) -> Iterator[tuple[int, str, str]]:
     """Each line's number, key and remainder. `form` shows a proper line, for messages."""
-    keys = []
+    keys: list[str] = []
     for number, line in read_lines(path):
         if not keys and all(map(_HEADING.fullmatch, re.split(r'[\s,;"]+', line.strip('#" ')))):
             raise UserError(f"{path}, line {number}: '{line}' is a header row; remove it")

@@ -9,9 +9,11 @@ from sbesv.errors import UserError
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, stripped, with its number from 1."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8") as file:
             for number, line in enumerate(file, 1):
-                if line := line.strip():
+                if "\0" in line:  # UTF-16 without its mark, or a binary file.
+                    raise UnicodeError
+                if line := line.lstrip("\ufeff").strip():  # Files joined by cat have marks inside.
                     yield number, line
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error

@@ -43,7 +43,7 @@ def _span(utterance: Utterance, sound: Sound) -> tuple[int, int]:
     end = seconds if utterance.end is None else utterance.end
     if utterance.start >= seconds or end > seconds + _OVERSHOOT_SECONDS:
         raise BadAudio(
-            f"lasts {seconds:.2f} s, and the segment is from {utterance.start:g} to {end:g} s; correct segments"
+            f"lasts {seconds:.2f} s, but the segment is {utterance.start:g} to {end:g} s; correct segments"
         )
     return round(utterance.start * sound.rate), min(round(end * sound.rate), frames)
 

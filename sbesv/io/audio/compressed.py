@@ -12,10 +12,11 @@ from typing import IO
 
 import numpy as np
 
-from sbesv.io.audio.sound import BLOCK_FRAMES, Sound, Undecodable, read_at, size_of, truncated
+from sbesv.io.audio.sound import BLOCK_FRAMES, Sound, Undecodable, finite, read_at, size_of, truncated
 
 # Playlists and the like would make FFmpeg open other files and addresses.
 _CONTAINERS = "mp3,mov,aac,flac,ogg,wav,matroska,asf,amr,wv,ape,caf,ac3"
+_CUT = r"(SSND|data|Data Size|riff|Riff size) *: \d+ \(should be"  # In libsndfile's log of a header.
 _MAX_OGG_PAGE = 65307
 _UNKNOWN_LENGTH = 1 << 62
 _SHORTFALL_SECONDS = 0.2  # A container's duration may include an encoder's padding.
@@ -46,7 +47,7 @@ def open_sndfile(file: IO[bytes]) -> Sound | None:
         return None
     if reader.frames > _UNKNOWN_LENGTH:
         return None
-    if reader.format != "FLAC" and re.search(r"(SSND|data|Data Size) *: \d+ \(should be", reader.extra_info):
+    if reader.format != "FLAC" and re.search(_CUT, reader.extra_info):
         raise truncated("it is shorter than its header promises")
 
     def blocks(start: int = 0, stop: int = reader.frames) -> Iterator[np.ndarray]:
@@ -58,7 +59,7 @@ def open_sndfile(file: IO[bytes]) -> Sound | None:
                 block = reader.read(size, dtype="float32", always_2d=True)
                 if len(block) < size:
                     raise truncated(f"it has {first + len(block)} of the {reader.frames} samples promised")
-                yield block
+                yield finite(block) if reader.subtype in ("FLOAT", "DOUBLE") else block
         except soundfile.LibsndfileError as error:
             raise truncated(f"{reader.format} decoding failed") from error
 
@@ -94,7 +95,7 @@ def open_ffmpeg(file: IO[bytes], start: int) -> Sound:
             for frame in chain([first], frames, [None]):
                 for converted in converter.resample(frame):
                     held += converted.samples
-                    yield converted.to_ndarray().reshape(-1, channels)
+                    yield finite(converted.to_ndarray().reshape(-1, channels))
         except (av.FFmpegError, ValueError) as error:
             raise truncated(f"decoding failed after {held / rate:.1f} s") from error
         finally:

@@ -34,10 +34,11 @@ def _peek(words: np.ndarray, bit: int) -> Any:
 @kernel
 def _unsigned(words: np.ndarray, bit: int, width: int) -> tuple[int, int]:
     """A Rice code (zeros that count the high part, a one, then `width` low bits), and the next position."""
-    high = 0
-    while (window := _peek(words, bit)) >> np.uint64(32) == 0:
+    high, window = 0, _peek(words, bit)
+    while window >> np.uint64(32) == 0:
         high, bit = high + 32, bit + 32
-    zeros = np.int64(leading_zeros(window))
+        window = _peek(words, bit)
+    zeros = np.int64(leading_zeros(window))  # type: ignore[call-arg]
     low = np.int64(window >> np.uint64(63 - zeros - width)) - (1 << width)
     return (high + zeros) << width | low, bit + zeros + 1 + width
 
@@ -115,7 +116,7 @@ def _decode_some(
 ) -> tuple[int, int]:
     """Decode into `out` (frames, channels) until it has no room for a block. Returns a status and the frames.
 
-    `state` (bit position, block size, shift), `history` and `means` (a row a channel) carry over between calls.
+    `state` (bit position, block size, shift), `history` and `means` (a row a channel) carry over.
     """
     bit, size, shift = state[0], state[1], state[2]
     past, done, channel = history.shape[1], 0, 0
@@ -186,14 +187,15 @@ def _emit(block: np.ndarray, shift: int, ulaw: np.ndarray, out: np.ndarray) -> b
 def _ulaw_table(kind: int) -> np.ndarray:
     """(shift, value + 128) -> sample, or no rows for PCM.
 
-    A value ranks its magnitude among the mu-law codes whose low `shift` bits, on a linear scale, are zero.
+    A value ranks its magnitude among the mu-law codes that multiples of 2^shift fall into.
     The newer type spends -1 on minus zero.
     """
     table = np.zeros((0 if kind in _PCM_TYPES else _MAX_SHIFT + 1, 256), np.float32)
     codes, values = np.arange(128), np.arange(-128, 128)
+    edges = ((codes % 16 + 16) << (codes // 16)) - 16  # Where each code starts, in units of the finest step.
     ranks = np.abs(values + (values < 0) * (kind == _ULAW))
     for shift, row in enumerate(table):
-        usable = codes[((codes % 16) << (codes // 16)) % (1 << shift) == 0]
+        usable = np.unique(np.searchsorted(edges, np.arange(0, 4080, 1 << shift), "right") - 1)
         row[:] = np.sign(values) * BYTE_CODINGS["ulaw"][255 - usable.take(ranks, mode="clip")]
     if kind == _ULAW_OLD:
         table[:, 0] = 0  # The older type keeps minus zero at -128.
@@ -213,9 +215,16 @@ def decode(file: IO[bytes], offset: int, channels: int) -> Iterator[np.ndarray]:
     words, header = _words(file, offset, window), np.zeros(6, np.int64)
     bit = _read_header(words, header)
     kind, streams, size, order, means, skipped = header.tolist()
-    if streams != channels or not 0 < size <= _MAX_BLOCK or order > _MAX_ORDER or means > _MAX_MEANS:
+    whole = bit <= 64 * (len(words) - 2) and not skipped
+    if (
+        not whole
+        or streams != channels
+        or not 0 < size <= _MAX_BLOCK
+        or order > _MAX_ORDER
+        or means > _MAX_MEANS
+    ):
         raise truncated("its shorten header is not valid")
-    if version not in (1, 2) or kind not in (*_PCM_TYPES, _ULAW_OLD, _ULAW) or skipped:
+    if version not in (1, 2) or kind not in (*_PCM_TYPES, _ULAW_OLD, _ULAW):
         raise Undecodable(f"is shorten of version {version} and type {kind}, unknown to sbesv", _SPH2PIPE)
     state = np.array([bit, size, 0])
     carried = np.zeros((channels, max(order, 3)), np.int64), np.zeros((channels, means), np.int64)

@@ -71,6 +71,13 @@ def sample_bytes(coding: str) -> int:
     return 1 if coding in BYTE_CODINGS else int(coding[-1])
 
 
+def finite(values: np.ndarray) -> np.ndarray:
+    """Floats, checked. They may exceed 1, as some programs store 16-bit values unscaled."""
+    if not np.abs(values).max(initial=0) < 2.0**32:
+        raise BadAudio("holds NaN, infinite or huge samples; make it again, or remove it")
+    return values
+
+
 def _decode(raw: bytes, coding: str) -> np.ndarray:
     if coding in BYTE_CODINGS:
         return BYTE_CODINGS[coding].take(np.frombuffer(raw, np.uint8))
@@ -81,9 +88,7 @@ def _decode(raw: bytes, coding: str) -> np.ndarray:
     values = np.frombuffer(raw, coding)
     if values.dtype.kind == "i":
         return np.multiply(values, 2.0 ** (1 - 8 * values.itemsize), dtype=np.float32)
-    if not np.abs(values).max(initial=0) < 2.0**32:
-        raise BadAudio("holds NaN, infinite or huge samples; make it again, or remove it")
-    return values.astype(np.float32)
+    return finite(values).astype(np.float32)
 
 
 def raw_sound(file: IO[bytes], offset: int, frames: int, rate: int, channels: int, coding: str) -> Sound:

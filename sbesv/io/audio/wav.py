@@ -1,4 +1,4 @@
-"""RIFF WAV. libsndfile reads a cut file as a short one and a streamed one as empty, so the sizes are read here."""
+"""RIFF WAV, parsed here because libsndfile takes a cut file for a short one, and a streamed one for empty."""
 
 import struct
 from typing import IO

@@ -1,0 +1,1 @@
+"""Import and export of features and vectors in other toolkits' formats."""

@@ -1,0 +1,59 @@
+"""Writing HDF5 so that a full disk or Ctrl-C is an ordinary exception.
+
+After one failed write, the HDF5 library fails again on every close and then crashes the process. So it
+writes through a file that never fails, and the failure is raised once the library has returned.
+"""
+
+import io
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A handler that ran inside `Sink.write` would make it fail. Handlers run in the main thread only."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    received: list[int] = []
+    handlers = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+class Sink(io.FileIO):
+    """A file for h5py, which notes its first failure and discards all that follows."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        whole = left = memoryview(content)
+        try:
+            while left and not self.failure:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = OSError(*error.args)  # Without its traceback, which holds the library's buffer.
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Put this round every call into h5py that may write."""
+        with _signals_deferred():
+            try:
+                yield
+            finally:
+                if self.failure:
+                    raise self.failure

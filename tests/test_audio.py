@@ -1,0 +1,217 @@
+import io
+import shlex
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from shorten import shortened, sphere
+from sounds import FORMS, LOSSLESS, LOSSY, STREAMED, by_ffmpeg, by_sndfile, streamed, voice
+
+from sbesv.io.archive import Archive
+from sbesv.io.audio import duration, read_audio
+from sbesv.io.datadir import Utterance, read_data_dir
+
+VOICE, OTHER = voice(), voice(pitch=210)
+
+
+def read(content, channel=None, rate=8000):
+    Path("sound.wav").write_bytes(content)
+    return np.concatenate(list(read_audio(Utterance.from_file(Path("sound.wav")), rate, channel))) * 32768
+
+
+def listed(**contents):
+    """A wav.scp of files that are all called .wav, whatever they hold."""
+    for name, content in contents.items():
+        Path(f"{name}.wav").write_bytes(content)
+    Path("wav.scp").write_text("".join(f"{name} {name}.wav\n" for name in contents))
+    return "wav.scp"
+
+
+def features(cli, data, *options):
+    cli("extract-mfcc", *options, data, "feats.h5")
+    archive = Archive(Path("feats.h5"))
+    return {name: archive.item(position) for position, name in enumerate(archive.ids)}
+
+
+def refusal(cli, content, *options):
+    message = cli.fails("extract-mfcc", *options, listed(bad=content), "feats.h5")
+    assert "bad.wav (utterance bad)" in message
+    assert message.count("\n") == 1
+    assert not Path("feats.h5").exists()
+    return message
+
+
+def snr(samples, reference):
+    return 10 * np.log10(np.var(reference) / (np.var(samples[: len(reference)] - reference) + 1e-9))
+
+
+@pytest.mark.parametrize("form", LOSSLESS | STREAMED)
+def test_lossless_forms_are_exact(cli, form):
+    np.testing.assert_array_equal(read(FORMS[form](VOICE, Path("scratch"))), VOICE)
+    assert duration(Utterance.from_file(Path("sound.wav"))) == 1.5
+
+
+@pytest.mark.parametrize("form", LOSSY)
+def test_lossy_forms_are_close(cli, form):
+    samples = read(LOSSY[form](VOICE, Path("scratch")))
+    assert 0 <= len(samples) - len(VOICE) < 1100
+    assert snr(samples, VOICE) > 12
+
+
+def test_every_lossless_form_and_level_gives_the_same_features(cli):
+    files = {name: form(VOICE, Path("scratch")) for name, form in (LOSSLESS | STREAMED).items()}
+    levels = {"quiet": 2.0**-10, "unscaled": 2.0**15}
+    files |= {name: by_sndfile(VOICE * gain, subtype="FLOAT") for name, gain in levels.items()}
+    results = features(cli, listed(**files))
+    assert results.keys() == files.keys()
+    for frames in results.values():
+        np.testing.assert_allclose(frames, results["wav16"], atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("subtype", "coding", "order"),
+    [("ULAW", "mu-law", "1"), ("ULAW", None, "mu-law"), ("ALAW", "alaw", None)],
+)
+def test_every_companded_byte_agrees_with_libsndfile(cli, subtype, coding, order):
+    codes = bytes(range(256))
+    expected, _ = soundfile.read(
+        io.BytesIO(codes), dtype="int16", samplerate=8000, channels=1, format="RAW", subtype=subtype
+    )
+    np.testing.assert_array_equal(read(sphere(codes, 256, coding=coding, width=1, order=order)), expected)
+
+
+@pytest.mark.parametrize("rate", [11025, 16000, 44100, 96000])
+def test_other_rates_are_resampled(cli, rate):
+    samples = read(by_sndfile(voice(3.5, rate), rate=rate))
+    assert len(samples) == pytest.approx(28000, abs=1)
+    assert snr(samples, voice(3.5)[:-1]) > 50
+
+
+@pytest.mark.parametrize("form", LOSSLESS | LOSSY)
+def test_truncation_is_noticed(cli, form):
+    content = FORMS[form](VOICE, Path("scratch"))
+    for size in (30, len(content) // 2, len(content) * 9 // 10):
+        assert "truncated" in refusal(cli, content[:size])
+
+
+@pytest.mark.parametrize("form", ["wav16", "flac", "alac", "shorten2"])
+def test_two_different_channels_need_a_choice(cli, form):
+    content = FORMS[form](np.c_[VOICE, OTHER], Path("scratch"))
+    assert "--channel A" in refusal(cli, content)
+    np.testing.assert_array_equal(read(content, "A"), VOICE)
+    results = features(cli, listed(two=content, one=by_sndfile(OTHER)), "--channel", "b")
+    np.testing.assert_array_equal(results["two"], results["one"])
+
+
+@pytest.mark.parametrize("form", ["wav16", "vorbis", "mp3-tagged", "m4a"])
+def test_two_copies_of_a_channel_are_mono(cli, form):
+    assert snr(read(FORMS[form](np.c_[VOICE, VOICE], Path("scratch"))), VOICE) > 12
+
+
+def test_a_sphere_header_may_count_both_channels(cli):
+    both = np.c_[VOICE, OTHER]
+    for body in (both.tobytes(), shortened(both)[1024:]):
+        np.testing.assert_array_equal(read(sphere(body, both.size, 2), "B"), OTHER)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "is empty"),
+        (by_sndfile(VOICE[:0]), "is empty"),
+        (streamed(VOICE[:0], 48, 0) + b"LIST\4\0\0\0INFO", "is empty"),
+        (by_sndfile(np.where(np.arange(len(VOICE)) == 900, np.nan, VOICE), subtype="FLOAT"), "NaN"),
+        (by_sndfile(np.where(np.arange(len(VOICE)) == 900, np.nan, VOICE), "AIFF", "FLOAT"), "NaN"),
+        (by_sndfile(0 * VOICE), "silen"),
+        (by_sndfile(VOICE[2000:2010]), "short"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "bad ffmpeg -v error -i bad.wav -f wav - |"),
+        (b"ffconcat version 1.0\nfile bad.wav\n", "not audio"),
+        (sphere(VOICE.tobytes(), len(VOICE), order="shortpack-v0"), "bad w_decode -o pcm bad.wav - |"),
+        (sphere(VOICE.tobytes(), len(VOICE), coding="pcm,embedded-wavpack-1.0"), "w_decode"),
+        (sphere(VOICE.tobytes(), len(VOICE), coding="pcm,embedded-shorten-v2.00"), "damaged"),
+        (sphere(VOICE.tobytes(), len(VOICE), order=None), "sample_byte_format"),
+        (sphere(VOICE.tobytes(), len(VOICE), rate=0), "0 Hz"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_files_are_named(cli, content, words):
+    assert words in refusal(cli, content)
+    result = cli.run("validate-data", listed(bad=content, good=by_sndfile(VOICE)))
+    assert (result.status, result.out) == (2, "bad\n")
+    assert words in result.err
+
+
+def test_a_missing_file_is_named(cli):
+    Path("wav.scp").write_text("a gone.wav\nb ~/b.wav\n")
+    message = cli.fails("validate-data", "wav.scp")
+    assert "gone.wav (utterance a): cannot be read: No such file" in message
+    assert "write the path in full" in message
+
+
+def test_pipes_give_what_files_give(cli):
+    listed(plain=by_sndfile(VOICE), flac=by_sndfile(VOICE, "FLAC"), zero=streamed(VOICE, 0, 0))
+    Path("wav.scp").write_text("a plain.wav\nb cat flac.wav |\nc cat zero.wav | cat|\n")
+    results = features(cli, "wav.scp")
+    np.testing.assert_array_equal(results["a"], results["b"])
+    np.testing.assert_array_equal(results["a"], results["c"])
+
+
+@pytest.mark.parametrize("command", ["{}", "({}) | cat"])
+def test_a_failing_pipe_is_reported_even_if_it_wrote_audio(cli, command):
+    listed(plain=by_sndfile(VOICE))
+    Path("wav.scp").write_text(f"a {command.format('cat plain.wav; printf %s%s no licence >&2; exit 7')} |\n")
+    message = cli.fails("extract-mfcc", "wav.scp", "feats.h5")
+    assert "status 7" in message
+    assert "nolicence" in message
+
+
+@pytest.mark.parametrize("source", ["wav16.wav", "flac.wav", "shorten2.wav", "alac.wav", "cat flac.wav |"])
+def test_segments_are_exact(cli, source):
+    both = np.c_[VOICE, OTHER]
+    listed(**{name: FORMS[name](both, Path("scratch")) for name in ("wav16", "flac", "shorten2", "alac")})
+    Path("wav.scp").write_text(f"r {source}\n")
+    Path("segments").write_text("a r 0.25 0.5 0\nb r 1 -1 1\nc r 0.70004 1.9 1\n")
+    results = [np.concatenate(list(read_audio(one, 8000))) for one in read_data_dir(Path()).utterances]
+    for samples, expected in zip(results, (VOICE[2000:4000], OTHER[8000:], OTHER[5600:]), strict=True):
+        np.testing.assert_array_equal(samples * 32768, expected)
+
+
+@pytest.mark.parametrize("segment", ["1.6 1.7", "1 2.1", "0 1 1"])
+def test_a_segment_outside_its_recording_is_refused(cli, segment):
+    listed(r=by_sndfile(VOICE))
+    Path("segments").write_text(f"a r {segment}\n")
+    assert "correct segments" in cli.fails("extract-mfcc", ".", "feats.h5")
+
+
+def test_a_pipe_runs_once_for_all_its_segments(cli):
+    listed(plain=by_sndfile(VOICE))
+    Path("wav.scp").write_text("".join(f"r{n} echo {n} >> runs; cat plain.wav |\n" for n in range(12)))
+    Path("segments").write_text("".join(f"u{n:02} r{n % 12} {n / 100} 1.5\n" for n in range(60)))
+    assert len(features(cli, ".")) == 60
+    assert sorted(map(int, Path("runs").read_text().split())) == list(range(12))
+
+
+def test_a_long_file_is_read_in_bounded_memory(cli):
+    with open("hour.wav", "wb") as file:
+        file.write(streamed(VOICE, 0, 0))
+        file.truncate(44 + 3600 * 8000 * 2)
+    tracemalloc.start()
+    samples = sum(map(len, read_audio(Utterance.from_file(Path("hour.wav")), 8000)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert samples == 3600 * 8000
+    assert peak < 8e6
+
+
+def test_the_converting_line_quotes_the_path(cli):
+    Path("it's $odd.wav").write_text("not audio")
+    Path("wav.scp").write_text("a it's $odd.wav\n")
+    line = cli.fails("validate-data", "wav.scp").partition("in wav.scp: a ")[2].splitlines()[0]
+    assert "it's $odd.wav" in shlex.split(line)
+
+
+def test_the_name_of_a_file_does_not_choose_its_decoder(cli):
+    by_ffmpeg(VOICE, Path("speech.mp3"), "ipod", "alac")
+    assert sum(map(len, read_audio(Utterance.from_file(Path("speech.mp3")), 8000))) == len(VOICE)
