@@ -62,8 +62,8 @@ def eval_eer(
 ) -> None:  # fmt: skip
     """Print the EER, minDCF, their thresholds and the calibration measures.
 
-    Scores and trials are joined on their ids, and every trial needs a score. A score at or above a threshold is
-    accepted. Actual DCF and Cllr read the scores as natural log-likelihood ratios.
+    Scores and trials are joined on their ids, and every trial needs a score. A score at or above a threshold
+    is accepted. Actual DCF and Cllr read the scores as natural log-likelihood ratios.
     """
     import json
 
@@ -109,8 +109,8 @@ def report(
     scores/ is another condition: it gets its own results.json and det.png, and a table in the top RESULTS.md.
 
     In a layout, {{SYSTEM:FIGURE}} and {{FOLDER/SYSTEM:FIGURE}} become numbers, or "not run". FIGURE is eer,
-    min_dcf, min_dcf_x100, speaker_eer, act_dcf, cllr, min_cllr, targets or nontargets; eer_interval and the like
-    add the interval.
+    min_dcf, min_dcf_x100, speaker_eer, act_dcf, cllr, min_cllr, targets or nontargets; eer_interval and the
+    like add the interval.
     """
     from sbesv.io.cohorts import Register
     from sbesv.io.reports import Report

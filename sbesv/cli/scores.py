@@ -61,8 +61,8 @@ def normalise_scores(
 ) -> None:  # fmt: skip
     """Normalise any system's scores against cohorts of impostors.
 
-    A cohort member never normalises a trial of the same speaker: one with the same id, or with the same speaker
-    in --utt2spk. With --spk2gender, the models and the cohort members all need a sex.
+    A cohort member never normalises a trial of the same speaker: one with the same id, or with the same
+    speaker in --utt2spk. With --spk2gender, the models and the cohort members all need a sex.
     """
     from sbesv.io.cohorts import Register
     from sbesv.io.scores import read_scores, write_scores

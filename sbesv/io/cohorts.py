@@ -78,8 +78,8 @@ class Register:
     def speakers(self, trials: Trials, target: np.ndarray) -> Speakers:
         """Each trial's two speakers. Ids are one speaker if utt2spk or a chain of target trials joins them.
 
-        An id on both sides is one voice, unless that would make some non-target trial a target, as it can when
-        models and tests are numbered separately.
+        An id on both sides is one voice, unless that would make some non-target trial a target, as it can
+        when models and tests are numbered separately.
         """
         models, tests = (self.people(ids, sexed=False).speaker for ids in (trials.models, trials.tests))
         for shift in (0, len(self._numbers)):
@@ -92,7 +92,7 @@ class Register:
         return speakers
 
     def cohort(self, path: Path, subjects: People, column: int, members: list[str] | None = None) -> Cohort:
-        """The scores in `path` of `subjects`, whose ids are in its `column` (0 or 1), against the other column."""
+        """The scores in `path` of `subjects`, whose ids are in `column` 0 or 1, against the other column."""
         trials, scores = read_scores(path)
         sides = [Names(trials.models, trials.model), Names(trials.tests, trials.test)]
         own, others = sides[column], sides[1 - column]

@@ -70,7 +70,7 @@ def advice(line: str, first: bool = False) -> str | None:
     words = re.split(r"[\s,;\"']+", line.strip("\"' "))
     if "\0" in line:
         return "it is not UTF-8 text (UTF-16 perhaps); save it as UTF-8"
-    if line.startswith("#"):
+    if line.startswith("# "):
         return "remove comment lines and header rows"
     if first and sum(bool(_HEADING.fullmatch(word)) for word in words) >= 2 and not _has_value(words[-1]):
         return "remove the header row"
@@ -86,7 +86,7 @@ def advice(line: str, first: bool = False) -> str | None:
 
 
 def _has_value(word: str) -> bool:
-    return bool(re.fullmatch(r"(non)?t\w*|[-+.\d].*|nan|inf", word, re.IGNORECASE))
+    return bool(re.fullmatch(r"(non-?)?target|[-+.\d].*|nan|inf", word, re.IGNORECASE))
 
 
 class _Fault(Exception):
@@ -115,7 +115,7 @@ def _split(block: bytes, widths: tuple[int, ...]) -> tuple[list[Fields], np.ndar
         starts, lengths, totals = starts[real], lengths[real], np.cumsum(real)[breaks]
     counts = np.diff(totals, prepend=0)
     filled = counts > 0
-    width = first if (first := int(counts[filled.argmax()])) in widths else widths[-1]
+    width = max(widths, key=lambda width: np.count_nonzero(counts == width))
     long = np.diff(gaps.take(breaks), prepend=WINDOW - 1) > MAX_LINE + 1
     if (faulty := long | (filled & (counts != width))).any():
         line = int(faulty.argmax())
@@ -143,26 +143,25 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
             raise _fault(block, int(np.flatnonzero(filled)[faulty[0]]), "does not end in a number")
         return list(map(Vocabulary.number, vocabularies, columns)), numbers, filled
 
-    text: list[list[np.ndarray]] = []
-    numbers, filled = [np.empty(0)], [np.empty(0, bool)]
+    text: list[bytearray] = []  # These grow in place, where joining arrays would need twice the memory.
+    numbers, filled = bytearray(), bytearray()
     try:
         for columns, values, lines in thread_map(parse, _blocks(path)):
             if lines.any():
-                text = text or [[] for _ in columns]
+                text = text or [bytearray() for _ in columns]
                 if len(columns) != len(text):
-                    words = f"has {len(columns)} fields and not {len(text)}"
-                    raise _Fault(int(lines.argmax()), "", words)
-                for parts, column in zip(text, columns, strict=True):
-                    parts.append(column)
-            numbers.append(values)
-            filled.append(lines)
+                    raise _Fault(int(lines.argmax()), "", f"has {len(columns)} fields and not {len(text)}")
+                for whole, column in zip(text, columns, strict=True):
+                    whole += column.data
+            numbers += values.data
+            filled += lines.data
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
     except _Fault as fault:
         line, content, problem = fault.args
         quoted = f"{shorten(content)!r} " if content else ""
-        number = line + 1 + sum(map(len, filled))
+        number = line + 1 + len(filled)
         remedy = advice(content, first=not text and line < 5) or f"each line must be {form}"
         raise UserError(f"{path}, line {number}: {quoted}{problem}; {remedy}") from None
-    names = [Names(*vocabularies.pop(0).sorted(np.concatenate(text.pop(0)))) for _ in range(len(text))]
-    return Table(path, names, np.concatenate(numbers), np.concatenate(filled))
+    names = [Names(*one.sorted(np.frombuffer(text.pop(0), np.int32))) for one in vocabularies[: len(text)]]
+    return Table(path, names, np.frombuffer(numbers), np.frombuffer(filled, bool))

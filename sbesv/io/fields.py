@@ -61,18 +61,31 @@ class Vocabulary:
     def number(self, fields: Fields) -> np.ndarray:
         words = fields.words()
         slots = ((words ^ (words >> 29)) @ _MIXERS[: words.shape[1]] >> (64 - _SLOT_BITS)).view(np.int64)
+        numbers, wrong = self._guess(words, slots)
+        if len(rows := np.flatnonzero(wrong)):
+            distinct = rows[np.unique(slots[rows], return_index=True)[1]]  # A new id often fills many lines.
+            self._learn(fields.each(distinct), slots[distinct])
+            numbers[rows], wrong = self._guess(words.take(rows, axis=0), slots[rows])
+            rows = rows[wrong]
+            numbers[rows] = self._learn(fields.each(rows), slots[rows])
+        return numbers
+
+    def _guess(self, words: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The table's numbers, and which of them are not confirmed."""
         numbers = self._guesses.take(slots)
-        wrong = fields.lengths >= WINDOW
+        wrong = words.view(np.uint8)[:, -1] != 0  # The field fills the window, and may go on.
         for column in (_windows(self._spellings, 8 * words.shape[1], WINDOW, numbers) != words).T:
             wrong |= column
-        if len(rows := np.flatnonzero(wrong)):
-            names, known = fields.each(rows), self._numbers
-            with self._lock:
-                numbers[rows] = [known.setdefault(name, len(known)) for name in names]
-                if len(known) > len(self._spellings):
-                    self._spellings = np.resize(self._spellings, 2 * len(known))
-                self._spellings[numbers[rows]] = names
-                self._guesses[slots[rows]] = numbers[rows]  # Last, since other threads may be reading.
+        return numbers, wrong
+
+    def _learn(self, names: list[bytes], slots: np.ndarray) -> np.ndarray:
+        known = self._numbers
+        with self._lock:
+            numbers = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
+            if len(known) > len(self._spellings):
+                self._spellings = np.resize(self._spellings, 2 * len(known))
+            self._spellings[numbers] = names
+            self._guesses[slots] = numbers  # Last, since other threads may be reading.
         return numbers
 
     def sorted(self, numbers: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -86,7 +99,8 @@ class Vocabulary:
 def parse_numbers(fields: Fields) -> tuple[np.ndarray, list[int]]:
     """The fields' values, correctly rounded, and the rows that are not numbers.
 
-    A plain decimal of up to 16 characters is an exact integer over an exact power of ten. Python reads the rest.
+    A plain decimal of up to 16 characters is an exact integer over an exact power of ten.
+    Python reads the other forms.
     """
     buffer = np.frombuffer(fields.text, np.uint8)
     negative = buffer.take(fields.starts) == ord("-")
@@ -127,7 +141,7 @@ def _ordinary(sizes: np.ndarray) -> np.ndarray:
 
 
 def round_numbers(values: np.ndarray) -> np.ndarray:
-    """Values from 0.001 to 1000 to ten significant digits, which is finer than float32; the rest unchanged."""
+    """Sizes from 0.001 to 1000 get ten significant digits, which is finer than float32. Others keep all."""
     sizes = np.abs(values)
     scale = _TENS.take(12 - sum((sizes >= 10.0**power).view(np.int8) for power in range(-2, 3)))
     return np.where(_ordinary(sizes), np.rint(values * scale) / scale, values)

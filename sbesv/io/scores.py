@@ -43,25 +43,25 @@ def write_scores(path: Path, trials: Trials, scores: np.ndarray) -> None:
     )
 
 
+def _indexes(index: np.ndarray, names: list[str], size: int) -> bool:
+    return (
+        index.shape == (size,)
+        and index.dtype.kind == "i"
+        and bool(((index >= 0) & (index < len(names))).all())
+    )
+
+
 def _read_archive(path: Path) -> tuple[Trials, np.ndarray]:
     from sbesv.io.archive import Archive
 
     archive = Archive(path, "scores")
-    trials = Trials(*map(archive.strings, ("models", "tests")), *map(archive.array, ("model", "test")))  # type: ignore[arg-type]
-    scores = archive.array("scores")
-    sound = (
-        scores.ndim == 1
-        and scores.dtype.kind == "f"
-        and all(
-            index.shape == scores.shape
-            and index.dtype.kind == "i"
-            and ((index >= 0) & (index < len(names))).all()
-            for names, index in ((trials.models, trials.model), (trials.tests, trials.test))
-        )
-    )
-    if not sound or len(_unusable(scores)) or len(trials.repeats()):
+    models, tests = archive.strings("models"), archive.strings("tests")
+    model, test, scores = (archive.array(name) for name in ("model", "test", "scores"))
+    trials = Trials(models, tests, model, test)
+    sound = scores.ndim == 1 and _indexes(model, models, len(scores)) and _indexes(test, tests, len(scores))
+    if not sound or scores.dtype != np.float64 or len(_unusable(scores)) or len(trials.repeats()):
         raise UserError(f"{path}: is damaged, or has NaN or duplicate scores; make it again")
-    return trials, scores.astype(np.float64, copy=False)
+    return trials, scores
 
 
 def _read(path: Path) -> tuple[Trials, np.ndarray]:
@@ -88,7 +88,7 @@ def read_scores(path: Path) -> tuple[Trials, np.ndarray]:
 
 
 def read_scores_for(path: Path, trials: Trials, source: object) -> tuple[np.ndarray, int]:
-    """The scores of `trials`, which came from the file `source`, and the count of scores that have no trial."""
+    """The scores of `trials`, which came from `source`, and the count of scores that have no trial."""
     scored, scores = read_scores(path)
     rows = scored.find(trials)
     if len(missing := np.flatnonzero(rows < 0)):
@@ -98,6 +98,8 @@ def read_scores_for(path: Path, trials: Trials, source: object) -> tuple[np.ndar
         elif len(missing) == len(trials):
             marks = advice(scored.pair(0)) or advice(trials.pair(0)) or "use the same ids in both files"
             remedy = f"no ids match, and its first pair is {shorten(scored.pair(0))}; {marks}"
+        elif missing[-1] == 0:
+            remedy = advice(trials.pair(0), first=True) or remedy
         raise UserError(
             f"{path}: is missing the score of {describe(trials, missing, 'trial')} "
             f"out of the {len(trials)} in {source}; {remedy}"

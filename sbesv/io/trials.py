@@ -51,38 +51,41 @@ class Trials:
         """One job's run of the list, which may be empty."""
         return self if job.total == 1 else self.select(job.share(len(self)))
 
-    def _cells(self) -> np.ndarray:
-        """Each trial's place in the flattened (models, tests) matrix."""
-        cells = self.model.astype(np.int32 if len(self.models) * len(self.tests) < 2**31 else np.int64)
-        cells *= len(self.tests)
-        cells += self.test
-        return cells
-
     def repeats(self) -> np.ndarray:
         """The rows that repeat an earlier row's pair of ids."""
-        cells = self._cells()
-        cells.sort()
-        if not (cells[1:] == cells[:-1]).any():
+        cells = _cells(self.model, self.test, len(self.tests), len(self.models) * len(self.tests))
+        ordered = np.sort(cells)
+        if not (ordered[1:] == ordered[:-1]).any():
             return np.empty(0, np.int64)
-        return np.delete(np.arange(len(self)), np.unique(self._cells(), return_index=True)[1])
+        return np.delete(np.arange(len(self)), np.unique(cells, return_index=True)[1])
 
     def find(self, wanted: "Trials") -> np.ndarray:
         """The row here of each of the `wanted` pairs, or -1."""
         same = self.models == wanted.models and self.tests == wanted.tests
         if same and np.array_equal(self.model, wanted.model) and np.array_equal(self.test, wanted.test):
             return np.arange(len(self), dtype=np.int32)
-        models, tests = [*self.models, ""], [*self.tests, ""]  # The last place is for ids that are not here.
-        model = wanted.model if same else positions(wanted.models, self.models)[wanted.model]
-        test = wanted.test if same else positions(wanted.tests, self.tests)[wanted.test]
-        held = Trials(models, tests, self.model, self.test)._cells()
-        sought = Trials(models, tests, model, test)._cells()
-        size = len(models) * len(tests)
+        width = len(self.tests) + 1  # The matrix has a last row and column for the ids that are not here.
+        size = (len(self.models) + 1) * width
+        held = _cells(self.model, self.test, width, size)
+        sought = _cells(
+            positions(wanted.models, self.models)[wanted.model],
+            positions(wanted.tests, self.tests)[wanted.test],
+            width,
+            size,
+        )
         if size > 8 * len(self):  # The matrix is sparse, so number only the cells in use.
             cells, numbers = np.unique(np.concatenate([held, sought]), return_inverse=True)
             size, held, sought = len(cells), numbers[: len(held)], numbers[len(held) :]
         rows = np.full(size, -1, np.int32)
         rows[held] = np.arange(len(held), dtype=np.int32)
         return rows[sought]
+
+
+def _cells(row: np.ndarray, column: np.ndarray, width: int, size: int) -> np.ndarray:
+    """Places in a flattened matrix of `size` cells."""
+    cells = np.multiply(row, width, dtype=np.int32 if size < 2**31 else np.int64)
+    cells += column
+    return cells
 
 
 def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
@@ -117,7 +120,7 @@ def read_trials(path: Path) -> Trials:
         raise UserError(
             f"{path}: is an archive, where a trial list is needed; check the order of the arguments"
         )
-    table = read_table(path, (2, 3), _FORM)
+    table = read_table(path, (3, 2), _FORM)
     if not table.text:
         raise UserError(f"{path}: is empty; it needs lines of {_FORM}")
     columns, target, voxceleb = table.text, None, False

@@ -26,7 +26,8 @@ class Calibration:
 def _regress(inputs: np.ndarray, target: np.ndarray, prior: float) -> np.ndarray:
     """Newton's method with step halving. The last row of `inputs` is all ones, and its weight is free.
 
-    It minimises the cross-entropy with the classes weighted by `prior`, over the smaller prior, + RIDGE |w|² / 2.
+    The loss is the cross-entropy with the classes weighted by `prior`, divided by the smaller prior,
+    plus RIDGE |w|² / 2.
     """
     shares = np.array([(1 - prior) / (~target).sum(), prior / target.sum()]) / min(prior, 1 - prior)
     ridge = np.append(np.full(len(inputs) - 1, RIDGE), 0)

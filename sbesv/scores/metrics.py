@@ -15,7 +15,7 @@ from sbesv.parallel import spans
 
 @dataclass(frozen=True)
 class Costs:
-    """The costs of a miss and of a false accept, and the prior of a target. The defaults are NIST SRE 2006's."""
+    """The costs of a miss and of a false accept, and the prior of a target trial."""
 
     c_miss: float = 10
     c_fa: float = 1

@@ -82,7 +82,7 @@ class Cohort:
         return np.array([mean, np.sqrt(np.einsum("ij,ij->i", centred, centred) / size)])
 
     def z_normalised(self, by: "Cohort") -> "Cohort":
-        """For ZT-norm: this T cohort with each member's scores Z-normalised. `by` has them as its subjects."""
+        """For ZT-norm: this T cohort, Z-normalised `by` a cohort whose subjects are these members."""
         test, member = np.nonzero(~np.isnan(self.scores))
         scores = self.scores.copy()
         scores[test, member] = by.normalise(

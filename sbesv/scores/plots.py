@@ -23,7 +23,7 @@ def probit(rates: np.ndarray | float) -> np.ndarray:
 def det_curve(detection: Detection) -> tuple[np.ndarray, np.ndarray]:
     """Probits of Pfa and Pmiss: at most a few thousand points, however many trials there are.
 
-    Tied scores join corners by a line that is straight in the rates, as for the EER, and so bends on these axes.
+    Across tied scores the line is straight in the rates, as for the EER, and so bends on these axes.
     """
     miss, false_accept = detection.roc.miss, detection.roc.false_accept
     steps = np.arange(len(miss))
@@ -80,4 +80,4 @@ def plot_histograms(path: Path, detection: Detection, costs: Costs, title: str =
             axes.axvline(threshold, color="0.2", linestyle=dashes, label=f"{name} threshold {threshold:.4g}")
         axes.set(xlim=(edges[0], edges[-1]), xlabel="Score", ylabel="Density")
         axes.set_title(title, wrap=True)
-        axes.legend()
+        drawing.legend(loc="outside lower center", ncols=2, frameon=False)

@@ -54,8 +54,8 @@ def speaker_eers(scores: np.ndarray, target: np.ndarray, speakers: Speakers) -> 
 def _corners(detection: Detection, costs: Costs) -> np.ndarray:
     """The thresholds that a resample can need.
 
-    Thresholds inside a run of one class are never best. Nor are those far below both operating points, so a long
-    list's non-targets are one band beyond three times the false accepts of the lower point.
+    Thresholds inside a run of one class are never best. Nor are those far below both operating points, so
+    the non-targets of a long list are one band beyond three times the false accepts of the lower point.
     """
     roc = detection.roc
     kinds = (roc.targets > 0) + 2 * (roc.nontargets > 0)
@@ -75,13 +75,13 @@ def resampled(
 ) -> np.ndarray:
     """(rounds, 2) of EER and minDCF when the speakers are drawn with replacement; NaN if a class is lost.
 
-    One draw serves both sides. A trial between speakers drawn i and j times counts i * j times, and a trial
-    within one speaker i times. So the trials are tallied once by score band and pair, and then only reweighted.
+    One draw serves both sides. A trial between speakers drawn i and j times counts i * j times, and one
+    within a speaker i times. So the trials are tallied once by score band and pair, and then only reweighted.
     """
     cuts = _corners(Detection.of(scores, target), costs)
     size, count = len(cuts) + 1, int(max(speakers.model.max(), speakers.test.max())) + 1
     bands = np.where(target, size, 0)
-    high = np.flatnonzero(scores >= cuts[0])
+    high = np.flatnonzero(scores >= cuts.min(initial=np.inf))
     bands[high] += cuts.searchsorted(scores[high], "right")
     first, second = np.minimum(*speakers), np.maximum(*speakers)
     second[first == second] = count  # A stand-in speaker who is always drawn once.
@@ -117,7 +117,7 @@ def resampled(
 def intervals(
     scores: np.ndarray, target: np.ndarray, speakers: Speakers, costs: Costs, rounds: int
 ) -> np.ndarray | None:
-    """(2, 2): the central 95 % of `resampled` for the EER and for minDCF. None with too few target speakers."""
+    """(2, 2): the central 95 % of `resampled` for the EER and minDCF. None with too few speakers."""
     if len(np.unique(speakers.model[target])) < MIN_SPEAKERS:
         return None
     values = resampled(scores, target, speakers, costs, rounds)
