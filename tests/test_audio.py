@@ -110,6 +110,18 @@ def test_two_copies_of_a_channel_are_mono(cli, form):
     assert snr(read(FORMS[form](np.c_[VOICE, VOICE], Path("scratch"))), VOICE) > 12
 
 
+@pytest.mark.parametrize("form", ["mp3-tagged", "vorbis"])
+def test_joined_files_are_read_to_the_end(cli, form):
+    parts = [FORMS[form](samples, Path("scratch")) for samples in (VOICE, OTHER)]
+    assert len(read(b"".join(parts))) >= 2 * len(VOICE)
+
+
+def test_an_mp3_may_end_in_tags_but_not_have_a_hole(cli):
+    mp3 = FORMS["mp3-tagged"](VOICE, Path("scratch"))
+    assert snr(read(mp3 + b"LYRICSBEGIN" + b"some words " * 40), VOICE) > 12
+    assert "damaged" in refusal(cli, mp3[:900] + bytes(300) + mp3[1200:])
+
+
 def test_a_sphere_header_may_count_both_channels(cli):
     both = np.c_[VOICE, OTHER]
     for body in (both.tobytes(), shortened(both)[1024:]):

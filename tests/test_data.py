@@ -90,7 +90,7 @@ def test_awkward_names_survive_and_never_run(cli):
     ("names", "words"),
     [
         ([".hidden.wav"], "no audio files"),
-        (["dev-clean/84/121/a.flac"], "such as audio/dev-clean"),
+        (["dev/84/121/a.flac", "test/1/2/a.flac"], "such as audio/dev"),
         (["a b/1.wav", "a_b/2.wav"], "would all be speaker a_b"),
     ],
 )
@@ -115,6 +115,14 @@ def test_sexes_come_from_the_corpus(cli, name, text):
     write("corpus", {name: text, "dev-clean/84/1/84-1.trans.txt": "84-1-0 WORDS\n"})
     cli("prepare-data", "corpus/dev-clean", "data")
     assert lines("data/spk2gender") == ["174 m", "84 f"]
+
+
+def test_the_folders_above_the_speakers_of_a_download_are_passed_over(cli):
+    plant("download/LibriSpeech", "dev-clean/84/1/84-1-0.flac", "test-clean/61/2/61-2-0.flac")
+    write("download/LibriSpeech", {"SPEAKERS.TXT": "61 | M | test-clean\n84 | F | dev-clean\n"})
+    cli("prepare-data", "download", "data")
+    assert lines("data/spk2utt") == ["61 61-2-0", "84 84-1-0"]
+    assert lines("data/spk2gender") == ["61 m", "84 f"]
 
 
 def test_both_sides_of_a_call_need_no_pipe(cli):
@@ -163,6 +171,7 @@ def test_tables_as_people_save_them(cli, style):
         ("segments", "a-1 r9 0 1\n", "1 recording (r9) not in wav.scp"),
         ("utt2spk", "utt_id,speaker\n", "header row"),
         ("utt2spk", "a-1 a\nc-1 c\n", "lacks 2 utterances (b-1, a-2) of segments, and has 1 utterance (c-1)"),
+        ("utt2spk", '"a-1"\t"a"\n', "in quotes"),
         ("utt2spk", "a-1 John Smith\n", "line 1"),
         ("spk2utt", "a a-1\nb a-2 b-1\n", "1 utterance (a-2) another speaker"),
         ("spk2gender", "a x\nb f\n", "1 unknown label (a x)"),

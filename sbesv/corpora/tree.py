@@ -13,12 +13,12 @@ from sbesv.io import tables
 from sbesv.io.audio import channel_count
 from sbesv.io.audio.sources import looks_like_audio
 from sbesv.io.datadir import CHANNELS, DataDir, Recording, Utterance, as_id
-from sbesv.io.text import read_lines
 
 _AUDIO_SUFFIX = re.compile(
     r"\.(wav|wave|flac|ogg|oga|opus|mp3|m4a|mp4|aac|sph|nist|wv1|wv2|aif|aiff|au|caf|w64|webm|wma|amr)\Z",
     re.IGNORECASE,
 )
+_SPEAKER_ROW = re.compile(r"^(\w+)\b.*?[|,\t] *([mfMF]) *[|,\t]", re.MULTILINE)
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
 File = tuple[tuple[str, ...], str]  # The names from the root down, and the absolute path.
@@ -96,17 +96,25 @@ def _require_speaker_folders(root: Path, files: list[File]) -> None:
 
 def _find_genders(root: Path) -> dict[str, str]:
     """From spk2gender, LibriSpeech's SPEAKERS.TXT or VoxCeleb's table, in the folder or the one above."""
-    for folder in (root, root.absolute().parent):
+    for folder in (root, Path(os.path.abspath(root)).parent):
         if (folder / "spk2gender").is_file():
             return tables.read_genders(folder / "spk2gender")
         for name in ("SPEAKERS.TXT", "vox1_meta.csv", "vox2_meta.csv"):
             if (folder / name).is_file():
-                rows = (
-                    re.match(r"(\w+)\b.*?[|,\t] *([mfMF]) *[|,\t]", line)
-                    for _, line in read_lines(folder / name)
-                )
-                return {row[1]: row[2].lower() for row in rows if row}
+                rows = _SPEAKER_ROW.findall((folder / name).read_text("latin-1"))
+                return {speaker: sex.lower() for speaker, sex in rows}
     return {}
+
+
+def _unwrapped(root: Path, files: list[File]) -> tuple[Path, list[File]]:
+    """Look past the folders that a download puts above the speakers: a lone one, or LibriSpeech's parts."""
+    while all(len(names) > 3 for names, _ in files):
+        if len({names[0] for names, _ in files}) == 1:
+            root /= files[0][0][0]
+        elif not (root / "SPEAKERS.TXT").is_file():
+            break
+        files = [(names[1:], path) for names, path in files]
+    return root, files
 
 
 def read_tree(root: Path, speakers: bool = True, channel: str | None = None) -> DataDir:
@@ -115,6 +123,7 @@ def read_tree(root: Path, speakers: bool = True, channel: str | None = None) -> 
     if not files:
         raise UserError(f"{root}: holds no audio files; give a folder laid out as SPEAKER/[SESSION/]file.wav")
     if speakers:
+        root, files = _unwrapped(root, files)
         _require_speaker_folders(root, files)
     utterances = [
         one if speakers and one.session else _own_speaker(one, one.id)

@@ -33,6 +33,8 @@ def read_entries(path: Path, form: str) -> Iterator[tuple[int, str, str]]:
     for number, line in read_lines(path):
         if not keys and all(map(_HEADING.fullmatch, re.split(r'[\s,;"]+', line.strip('#" ')))):
             raise UserError(f"{path}, line {number}: '{line}' is a header row; remove it")
+        if not keys and re.fullmatch(r'"[^"]*"([\s,;]"[^"]*")+', line):
+            raise UserError(f"{path}, line {number}: {line} has its fields in quotes; save it without them")
         key, *rest = line.split(maxsplit=1)
         if key[-1] in ",;":
             raise bad_line(path, number, line, form)

@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Iterator
 from itertools import chain
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,12 +22,16 @@ _UNKNOWN_LENGTH = 1 << 62
 _SHORTFALL_SECONDS = 0.2  # A container's duration may include an encoder's padding.
 
 
-def require_whole_ogg(file: IO[bytes]) -> None:
-    """A whole stream ends with a complete page that has the end-of-stream flag."""
+def is_single_ogg(file: IO[bytes]) -> bool:
+    """Whether the first and last pages belong to one stream, which is all that libsndfile would read.
+
+    A whole file ends with a complete page that has the end-of-stream flag.
+    """
     tail = read_at(file, max(0, size_of(file) - _MAX_OGG_PAGE), _MAX_OGG_PAGE)
     page = tail[tail.rfind(b"OggS\0") :]
     if len(page) < 27 or not page[5] & 4 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise truncated("its last Ogg page is missing")
+    return page[14:18] == read_at(file, 14, 4)
 
 
 def _require_whole_mp3(file: IO[bytes], start: int) -> None:
@@ -45,7 +49,7 @@ def open_sndfile(file: IO[bytes]) -> Sound | None:
         reader = soundfile.SoundFile(os.dup(file.fileno()))
     except soundfile.LibsndfileError:
         return None
-    if reader.frames > _UNKNOWN_LENGTH:
+    if reader.frames > _UNKNOWN_LENGTH or reader.subtype.startswith("MPEG"):
         return None
     if reader.format != "FLAC" and re.search(_CUT, reader.extra_info):
         raise truncated("it is shorter than its header promises")
@@ -67,6 +71,22 @@ def open_sndfile(file: IO[bytes]) -> Sound | None:
     return Sound(reader.samplerate, reader.channels, reader.frames, blocks, reader.format == "FLAC")
 
 
+def _frames(container: Any, stream: Any) -> Iterator[Any]:
+    """The decoded frames. An MP3 may have tags between joined files, and anything after its last frame."""
+    import av
+
+    fault = None
+    for packet in container.demux(stream):
+        if fault and packet.size:
+            raise fault
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError as error:
+            if container.format.name != "mp3":
+                raise
+            fault = None if bytes(packet).startswith((b"ID3", b"TAG")) else error
+
+
 def open_ffmpeg(file: IO[bytes], start: int) -> Sound:
     """`start` is the size of any ID3 tag."""
     import av
@@ -78,15 +98,16 @@ def open_ffmpeg(file: IO[bytes], start: int) -> Sound:
         reader = open(file.fileno(), "rb", closefd=False)  # noqa: SIM115
         container = av.open(reader, "r", container_options={"format_whitelist": _CONTAINERS})
         stream = container.streams.audio[0]
-        frames = container.decode(stream)
+        frames = _frames(container, stream)
         first = next(frames)
     except (av.FFmpegError, IndexError, StopIteration, ValueError) as error:
         raise Undecodable("is truncated, or is not audio in a form that sbesv can decode") from error
     rate, channels = first.sample_rate, first.layout.nb_channels
-    estimated = container.format.name in ("mp3", "aac", "amr", "ac3")  # Their durations come from bit rates.
-    promised = 0 if estimated else (container.duration or 0) / av.time_base
-    if stream.duration and stream.time_base and not estimated:
-        promised = float(stream.duration * stream.time_base)
+    # Other containers' durations are estimates from the bit rate, or cover a video as well.
+    exact = container.format.name.startswith(("mov", "flac"))
+    promised = float((stream.duration or 0) * (stream.time_base or 0)) if exact else 0
+    if container.format.name.startswith("matroska") and len(container.streams) == 1:
+        promised = (container.duration or 0) / av.time_base
 
     def blocks() -> Iterator[np.ndarray]:
         converter = av.AudioResampler("flt", first.layout, rate, frame_size=BLOCK_FRAMES // 8)

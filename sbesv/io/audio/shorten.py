@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from sbesv.io.audio.sound import BLOCK_FRAMES, BYTE_CODINGS, Undecodable, read_at, truncated
+from sbesv.io.audio.sound import BLOCK_FRAMES, BYTE_CODINGS, Undecodable, read_at, size_of, truncated
 from sbesv.jit import kernel
 
 _DIFF0, _DIFF1, _DIFF2, _DIFF3, _QUIT, _BLOCK_SIZE, _SHIFT, _LPC, _ZEROS, _VERBATIM = range(10)
@@ -204,7 +204,7 @@ def _ulaw_table(kind: int) -> np.ndarray:
 
 def _words(file: IO[bytes], offset: int, size: int) -> np.ndarray:
     """Bytes as 64-bit words. They are padded with ones, which end any run of zeros."""
-    raw = read_at(file, offset, size)
+    raw = read_at(file, offset, max(0, min(size, size_of(file) - offset)))
     return np.frombuffer(raw + bytes(-len(raw) % 8) + b"\xff" * 16, ">u8").astype(np.uint64)
 
 

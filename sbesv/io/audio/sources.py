@@ -17,7 +17,7 @@ from sbesv.io.audio.sphere import open_sphere
 from sbesv.io.audio.wav import open_wav
 from sbesv.io.datadir import Recording
 
-_SNDFILE_OPENINGS = (b"RIFF", b"RIFX", b"RF64", b"riff", b"fLaC", b"OggS", b"FORM", b".snd", b"caff")
+_SNDFILE_OPENINGS = (b"RIFF", b"RIFX", b"RF64", b"riff", b"fLaC", b"FORM", b".snd", b"caff")
 _CACHE_BYTES, _CACHE_FILES = 1 << 31, 128
 
 
@@ -35,9 +35,8 @@ def _open_sound(file: IO[bytes]) -> Sound:
         return open_sphere(file)
     if opening.startswith(b"RIFF") and opening.endswith(b"WAVE") and (sound := open_wav(file)):
         return sound
-    if opening.startswith(b"OggS"):
-        compressed.require_whole_ogg(file)
-    if opening.startswith(_SNDFILE_OPENINGS) and (sound := compressed.open_sndfile(file)):
+    is_ogg = opening.startswith(b"OggS") and compressed.is_single_ogg(file)
+    if (is_ogg or opening.startswith(_SNDFILE_OPENINGS)) and (sound := compressed.open_sndfile(file)):
         return sound
     tag = 10 + sum(byte << 7 * place for place, byte in enumerate(opening[9:5:-1]))
     return compressed.open_ffmpeg(file, tag if opening.startswith(b"ID3") else 0)

@@ -10,10 +10,9 @@ from sbesv.errors import UserError, counted, require_unique
 from sbesv.io import archive
 from sbesv.io.archive import FRONT_END, Archive
 from sbesv.io.datadir import as_id
+from sbesv.io.exchange import Item
 from sbesv.io.tables import read_map
 from sbesv.io.vectors import read_vectors, row_blocks
-
-Item = tuple[str, np.ndarray]
 
 _BATCH_BYTES = 1 << 22
 _LARGEST = 1e15  # Sums of squares stay finite in float32.

@@ -17,9 +17,8 @@ from kaldiio import matio
 
 from sbesv.errors import UserError
 from sbesv.io.atomic import replacing
+from sbesv.io.exchange import Item
 from sbesv.io.tables import read_entries
-
-Item = tuple[str, np.ndarray]
 
 MAX_ITEM_BYTES = 1 << 32
 

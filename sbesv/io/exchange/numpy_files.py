@@ -11,9 +11,8 @@ from numpy.lib import format as npy
 
 from sbesv.errors import UserError
 from sbesv.io.atomic import replacing
+from sbesv.io.exchange import Item
 from sbesv.io.tables import read_list
-
-Item = tuple[str, np.ndarray]
 
 
 @contextmanager
