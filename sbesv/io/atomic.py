@@ -23,7 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(target)
     except OSError as error:
-        if error.errno is None or str(error.filename) not in map(
+        if error.errno in (None, errno.EPIPE) or str(error.filename) not in map(
             str, (None, path, temporary, *target.parents)
         ):
             raise

@@ -16,4 +16,6 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 if line := line.lstrip("\ufeff").strip():  # Files joined by cat have marks inside.
                     yield number, line
     except UnicodeError as error:
-        raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+        raise UserError(
+            f"{path}: is not UTF-8 text; save it as UTF-8, or check the order of the arguments"
+        ) from error
