@@ -70,7 +70,15 @@ def test_det_curve_of_gaussian_scores_is_a_short_straight_line():
 @pytest.mark.parametrize(("suffix", "mark"), [("svg", ODD.replace("<b>", "").encode()), ("PDF", b"%PDF")])
 def test_plots_keep_text_and_format(cli, suffix, mark):
     experiment(".", {ODD: 2, "perfect": 30})
-    cli("plot-det", f"scores/{ODD}.txt", "scores/perfect.txt", "trials", f"det.{suffix}")
+    cli(
+        "plot-det",
+        "--title",
+        f"One {ODD} two",
+        f"scores/{ODD}.txt",
+        "scores/perfect.txt",
+        "trials",
+        f"det.{suffix}",
+    )
     cli("plot-scores", f"scores/{ODD}.txt", "trials", f"scores.{suffix}")
     assert mark in Path(f"det.{suffix}").read_bytes()
     assert mark in Path(f"scores.{suffix}").read_bytes()

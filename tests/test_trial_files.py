@@ -145,10 +145,12 @@ def test_numbers_are_read_as_python_reads_them(folder, texts):
     assert read_scores(folder / "s")[1].tolist() == list(map(float, texts))
 
 
-@pytest.mark.parametrize("text", ["-", ".", "-.", "1.2.3", "1-2", "--1", "1/2", "1:2", "0x10", "1e", "5%"])
+@pytest.mark.parametrize(
+    "text", ["-", ".", "-.", "1.2.3", "1-2", "--1", "1/2", "1:2", "0x10", "1e", "5%", "−1", "0" * 200 + "1"]
+)
 def test_near_numbers_are_refused(tmp_path, text):
-    (tmp_path / "s").write_text(f"m t {text}\n")
-    with pytest.raises(UserError, match="does not end in a number"):
+    (tmp_path / "s").write_text(f"m r 1e3\n\nm s 2\nm t {text}\nm u ?\n")
+    with pytest.raises(UserError, match=r"line 4.*does not end in a number"):
         read_scores(tmp_path / "s")
 
 

@@ -81,7 +81,9 @@ def eval_eer(
     if bootstrap or per_speaker:
         figures |= summary.by_speaker(values, target, register.speakers(listed, target), costs, bootstrap)
     if conditions:
-        figures["conditions"] = summary.by_condition(values, target, *conditions, costs, false_accept)
+        figures["conditions"] = summary.by_condition(
+            values, target, conditions.names, conditions.index, costs, false_accept
+        )
     if figures["eer"] > 50:
         log.warning("the EER is above 50 %; higher scores should mean the same speaker")
     click.echo(

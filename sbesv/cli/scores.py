@@ -37,7 +37,7 @@ def make_cohort_trials(
     lists = {out_dir / f"{name}.trials": pair for name, pair in sides.items() if all(pair)}
     for path, pair in lists.items():
         refuse_overwrite(path, filter(None, (trials, cohort_models, cohort_tests)))
-        require_size(*map(len, pair), path)
+        require_size(len(pair[0]), len(pair[1]), path)
     for path, pair in lists.items():
         write_pairs(path, Trials.cross(*pair))
     log.info("wrote %s", ", ".join(f"{path} ({len(one)} x {len(two)})" for path, (one, two) in lists.items()))

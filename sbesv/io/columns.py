@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from sbesv.errors import UserError, counted
-from sbesv.io.fields import WINDOW, Fields, Vocabulary, parse_numbers
+from sbesv.io.fields import WINDOW, Fields, Vocabulary, first_non_number, parse_numbers
 from sbesv.parallel import thread_map
 
 MAX_LINE = 4096  # Characters; bytes where they are not ASCII.
@@ -23,7 +22,8 @@ _HEADING = re.compile(
 )
 
 
-class Names(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Names:
     """A column of text: row i is `names[index[i]]`."""
 
     names: list[str]
@@ -109,13 +109,13 @@ def _split(block: bytes, widths: tuple[int, ...]) -> tuple[list[Fields], np.ndar
     starts = np.concatenate(([WINDOW], gaps[:-1] + 1))
     lengths = gaps - starts
     breaks = np.flatnonzero(buffer.take(gaps) == ord("\n"))
-    totals = breaks + 1
+    totals: np.ndarray = breaks + 1
     if not lengths.all():
         real = lengths > 0
         starts, lengths, totals = starts[real], lengths[real], np.cumsum(real)[breaks]
     counts = np.diff(totals, prepend=0)
     filled = counts > 0
-    width = max(widths, key=lambda width: np.count_nonzero(counts == width))
+    width = max(widths, key=lambda width: int(np.count_nonzero(counts == width)))
     long = np.diff(gaps.take(breaks), prepend=WINDOW - 1) > MAX_LINE + 1
     if (faulty := long | (filled & (counts != width))).any():
         line = int(faulty.argmax())
@@ -138,9 +138,11 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
 
     def parse(block: bytes) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         columns, filled = _split(block, widths)
-        numbers, faulty = parse_numbers(columns.pop()) if numeric else (np.empty(0), [])
-        if faulty:
-            raise _fault(block, int(np.flatnonzero(filled)[faulty[0]]), "does not end in a number")
+        try:
+            numbers = parse_numbers(columns[-1]) if numeric else np.empty(0)
+        except ValueError:
+            line = int(np.flatnonzero(filled)[first_non_number(columns[-1])])
+            raise _fault(block, line, "does not end in a number") from None
         return list(map(Vocabulary.number, vocabularies, columns)), numbers, filled
 
     text: list[bytearray] = []  # These grow in place, where joining arrays would need twice the memory.

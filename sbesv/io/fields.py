@@ -1,7 +1,7 @@
 """Turning a column of text fields into ids or numbers, and numbers into text, many at a time."""
 
-import math
 import threading
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -83,24 +83,25 @@ class Vocabulary:
         with self._lock:
             numbers = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
             if len(known) > len(self._spellings):
-                self._spellings = np.resize(self._spellings, 2 * len(known))
+                grown = np.zeros(4 * len(known), self._spellings.dtype)
+                grown[: len(self._spellings)] = self._spellings
+                self._spellings = grown
             self._spellings[numbers] = names
             self._guesses[slots] = numbers  # Last, since other threads may be reading.
         return numbers
 
     def sorted(self, numbers: np.ndarray) -> tuple[list[str], np.ndarray]:
         """The names in byte order, which no thread's timing affects, and `numbers` as positions in them."""
-        names = sorted(self._numbers)
-        ranks = np.empty(len(names), np.int32)
-        ranks[[self._numbers[name] for name in names]] = np.arange(len(names))
-        return [name.decode() for name in names], ranks[numbers]
+        names = list(self._numbers)
+        order = sorted(range(len(names)), key=names.__getitem__)
+        return [names[number].decode() for number in order], np.argsort(order).astype(np.int32)[numbers]
 
 
-def parse_numbers(fields: Fields) -> tuple[np.ndarray, list[int]]:
-    """The fields' values, correctly rounded, and the rows that are not numbers.
+def parse_numbers(fields: Fields) -> np.ndarray:
+    """The fields' values, correctly rounded. Raises ValueError if one is not a number.
 
     A plain decimal of up to 16 characters is an exact integer over an exact power of ten.
-    Python reads the other forms.
+    The other forms are left to NumPy's own conversion, which is slower and holds the GIL.
     """
     buffer = np.frombuffer(fields.text, np.uint8)
     negative = buffer.take(fields.starts) == ord("-")
@@ -124,16 +125,25 @@ def parse_numbers(fields: Fields) -> tuple[np.ndarray, list[int]]:
     values = (spread - spread // (10 * scale) * (9 * scale) * marks).view(np.int64) / scale.view(np.int64)
     values *= 1 - 2 * negative.view(np.int8)
 
-    rows, faulty = np.flatnonzero(~plain), []
-    others = []
-    for row, field in zip(rows.tolist(), fields.each(rows), strict=True):
+    rows = np.flatnonzero(~plain)
+    others = Fields(fields.text, fields.starts[rows], fields.lengths[rows]).words().view(np.uint8)
+    others[others == ord("_")] = ord("?")  # To NumPy, the id 103_1240 is a number.
+    others[others[:, -1] != 0] = ord("?")  # So is the start of a field that is longer than the window.
+    values[rows] = others.view(f"S{others.shape[1]}").ravel().astype(np.float64)
+    return values
+
+
+def first_non_number(fields: Fields) -> int:
+    """The row that made `parse_numbers` fail."""
+
+    def fails(row: int) -> bool:
         try:
-            others.append(float(field.replace(b"_", b"?")))  # To Python, the id 103_1240 is a number.
+            parse_numbers(Fields(fields.text, fields.starts[: row + 1], fields.lengths[: row + 1]))
         except ValueError:
-            others.append(math.nan)
-            faulty.append(row)
-    values[rows] = others
-    return values, faulty
+            return True
+        return False
+
+    return bisect_left(range(len(fields.starts)), True, key=fails)
 
 
 def _ordinary(sizes: np.ndarray) -> np.ndarray:

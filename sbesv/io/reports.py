@@ -103,7 +103,7 @@ class Report:
         lines = [f"# {escape(self.title)}", ""]
         for note in self.notes:
             lines += [escape(note), ""]
-        named = {}
+        named: dict[str, Figures] = {}
         for folder, (results, curves) in measured.items():
             prefix = "" if folder == root else f"{folder.name}/"
             named |= {prefix + name: figures for name, figures in results.items()}

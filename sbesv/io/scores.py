@@ -70,8 +70,7 @@ def _read(path: Path) -> tuple[Trials, np.ndarray]:
     table = read_table(path, (3,), _FORM, numeric=True)
     if not table.text:
         return Trials.cross([], []), table.numbers
-    (models, model), (tests, test) = table.text
-    trials = Trials(models, tests, model, test)
+    trials = Trials.of(table.text[0], table.text[1])
     if len(rows := _unusable(table.numbers)):
         raise table.error(rows, "NaN or infinite score", f"score again; the limit is ±{MAX_SCORE:g}")
     if len(rows := trials.repeats()):

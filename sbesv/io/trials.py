@@ -35,6 +35,10 @@ class Trials:
         model, test = np.indices((len(models), len(tests)), np.int32).reshape(2, -1)
         return cls(list(models), list(tests), model, test)
 
+    @classmethod
+    def of(cls, models: Names, tests: Names, target: np.ndarray | None = None) -> "Trials":
+        return cls(models.names, tests.names, models.index, tests.index, target)
+
     def __len__(self) -> int:
         return len(self.model)
 
@@ -43,9 +47,8 @@ class Trials:
 
     def select(self, rows: slice | np.ndarray) -> "Trials":
         """Some of the trials, with only the ids that they use."""
-        models, model = _in_use(self.models, self.model[rows])
-        tests, test = _in_use(self.tests, self.test[rows])
-        return Trials(models, tests, model, test, None if self.target is None else self.target[rows])
+        models, tests = _in_use(self.models, self.model[rows]), _in_use(self.tests, self.test[rows])
+        return Trials.of(models, tests, None if self.target is None else self.target[rows])
 
     def share(self, job: Job) -> "Trials":
         """One job's run of the list, which may be empty."""
@@ -130,12 +133,12 @@ def read_trials(path: Path) -> Trials:
             raise UserError(
                 f"{path}: the first or the last column could be the label; write {_FORM} in words"
             )
-        voxceleb = np.count_nonzero(first >= 0) > np.count_nonzero(last >= 0)
+        voxceleb = bool(np.count_nonzero(first >= 0) > np.count_nonzero(last >= 0))
         labels, columns = (first, columns[1:]) if voxceleb else (last, columns[:2])
         if len(unknown := np.flatnonzero(labels < 0)):
             raise _unknown_labels(table, unknown)
         target = labels == 1
-    trials = Trials(columns[0].names, columns[1].names, columns[0].index, columns[1].index, target)
+    trials = Trials.of(columns[0], columns[1], target)
     if not len(repeats := trials.repeats()):
         return trials
     if not voxceleb or target is None:

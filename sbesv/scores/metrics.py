@@ -141,7 +141,7 @@ class Detection:
 
         near = [math.inf]
         for side in (self.targets, self.nontargets):
-            after = bisect_left(side, 0, key=gap)  # type: ignore[call-overload]
+            after = bisect_left(side, 0.0, key=gap)
             near += side[max(after - 1, 0) : after + 1].tolist()
         return self._centred(min(sorted(near), key=lambda threshold: abs(gap(threshold))))
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import NormalDist
+from textwrap import fill
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from sbesv.scores.figure import figure, legend
@@ -15,9 +17,13 @@ _GRID = np.linspace(-5.5, 5.5, 2201)
 _GRID_RATES = np.array(list(map(NormalDist().cdf, _GRID)))
 
 
-def probit(rates: np.ndarray | float) -> np.ndarray:
+def probit(rates: np.ndarray) -> np.ndarray:
     """The normal quantile, to plotting accuracy; 0 and 1 land outside any axes."""
     return np.interp(rates, _GRID_RATES, _GRID)
+
+
+def _entitle(axes: Axes, title: str) -> None:
+    axes.set_title(fill(title, 60))  # Matplotlib's own wrapping reads `$` as mathematics.
 
 
 def det_curve(detection: Detection) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +64,7 @@ def plot_det(path: Path, systems: Mapping[str, Detection], costs: Costs, title: 
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_ticks(probit(ticks), [f"{100 * tick:g}" for tick in ticks])
         axes.set(xlim=limits, ylim=limits, xlabel="False accepts (%)", ylabel="Misses (%)")
-        axes.set_title(title, wrap=True)
+        _entitle(axes, title)
         axes.grid()
 
 
@@ -79,5 +85,5 @@ def plot_histograms(path: Path, detection: Detection, costs: Costs, title: str =
         for (name, threshold), dashes in zip(thresholds.items(), ("--", ":"), strict=True):
             axes.axvline(threshold, color="0.2", linestyle=dashes, label=f"{name} threshold {threshold:.4g}")
         axes.set(xlim=(edges[0], edges[-1]), xlabel="Score", ylabel="Density")
-        axes.set_title(title, wrap=True)
+        _entitle(axes, title)
         drawing.legend(loc="outside lower center", ncols=2, frameon=False)
