@@ -118,10 +118,11 @@ def test_plda_training_and_scores_agree_with_kaldi(cli, rows):
     kaldiio.save_ark("v.ark", dict(zip(archive.ids, rows, strict=True)))
     groups = {one: np.array(archive.ids)[np.array(archive.speakers) == one] for one in archive.speakers}
     Path("train").write_text("".join(f"{one} {' '.join(ids)}\n" for one, ids in groups.items()))
+    scoring = "ivector-plda-scoring --normalize-length=false --num-utts=ark:n.ark"
     for line in (
         "ivector-compute-plda --num-em-iters=100 ark:train ark:v.ark plda",
         "ivector-mean ark:spk2utt ark:v.ark ark:m.ark ark,t:n.ark",
-        "ivector-plda-scoring --normalize-length=false --num-utts=ark:n.ark plda ark:m.ark ark:v.ark trials k",
+        f"{scoring} plda ark:m.ark ark:v.ark trials k",
     ):
         program, *words = line.split()
         subprocess.run([Path(os.environ["KALDI_BIN"]) / program, *words], check=True)
@@ -166,6 +167,8 @@ def test_vectors_of_another_making_are_refused_with_both_files_named(cli, rows, 
 def test_missing_and_broken_vectors_are_named(cli, rows):
     words = "v.h5", "v.h5", "trials", "scores"
     assert "trials: 3 ids (" in cli.fails("score-cosine", *words)
+    Path("speakers").write_text("s3 u1\n")
+    assert "with --spk2utt" in cli.fails("score-cosine", "v.h5", "v.h5", "speakers", "scores")
     Path("few").write_text("one u5\nthree u1 u999\n")
     assert "few: has no line for 1 id (overlapping) of trials" in cli.fails(
         "score-cosine", "--spk2utt=few", *words

@@ -9,7 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from vector_data import STAMPS, labelled, rows_of, speakers, within_scatter, write_vectors
 
 from sbesv.errors import UserError
-from sbesv.io.archive import FRONT_END, TRANSFORM, UBM, Archive
+from sbesv.io.archive import FRONT_END, TRANSFORM, UBM, Archive, save
 from sbesv.vectors.chain import Chain, train_transform
 from sbesv.vectors.geometry import unit_length
 from sbesv.vectors.scatter import Labelled
@@ -54,7 +54,7 @@ def test_long_vectors_are_streamed_and_no_square_matrix_is_formed(monkeypatch):
     pool = np.random.default_rng(3).standard_normal((50, 16000), np.float32)
     vectors = Labelled(lambda rows: pool[np.r_[rows] % 50], 16000, np.arange(1200) % 7)
     tracemalloc.start()
-    train_transform(vectors, Chain(nap_rank=2))
+    train_transform(vectors, Chain(pca_dim=4, lda_dim=2))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1200 * 16000 * 4 / 2
@@ -231,3 +231,22 @@ def test_parts_that_do_not_match_are_refused(cli):
     assert "--weights" in cli.fails("join-vectors", "--weights=1,nan", "a.h5", "a.h5", "out.h5")
     assert "only part" in cli.fails("join-vectors", "a.h5", "b.h5")
     assert len(rows_of("b.h5")) == 2
+
+
+@pytest.mark.parametrize("size", [12, 70, 400])
+def test_long_vectors_of_which_few_share_a_speaker_give_the_exact_nuisance(size):
+    rows, classes = np.random.default_rng(6).normal(size=(size, 1600)), np.r_[0, 1, 2, : size - 3]
+    nuisance, differences = trained(rows, classes, nap_rank=3).nuisance, rows[:3] - rows[3:6]
+    assert_allclose(differences @ nuisance.T @ nuisance, differences, atol=1e-4)
+
+
+def test_broken_vectors_and_transforms_are_refused(cli):
+    rows = speakers([1] * 3, 4)[0]
+    cli("train-transform", write_vectors("a.h5", rows), "t.h5")
+    rows[1, 2] = np.nan
+    for words in (["transform-vectors", "t.h5"], ["join-vectors", "a.h5"]):
+        assert "b.h5: NaN or infinite values in 1 id (u1)" in cli.fails(
+            *words, write_vectors("b.h5", rows), "out.h5"
+        )
+    save(Path("t.h5"), "transform", {}, STAMPS, **Transform(rows[0], projection=np.eye(3)).to_arrays())
+    assert "t.h5: does not hold a valid" in cli.fails("transform-vectors", "t.h5", "a.h5", "out.h5")

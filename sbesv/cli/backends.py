@@ -98,13 +98,13 @@ def train_plda(num_iters: int, smoothing: float, utt2spk: Path | None, backgroun
     It does best on vectors of length 1, such as transform-vectors writes.
     """
     from sbesv.io.archive import Archive
-    from sbesv.io.speakers import read_labelled
+    from sbesv.io.speakers import read_classes
     from sbesv.io.transforms import write_plda
     from sbesv.io.vectors import VECTOR_KINDS
     from sbesv.vectors.plda import estimates
 
     source = Archive(background, *VECTOR_KINDS)
-    vectors = read_labelled(source, utt2spk)
+    vectors = read_classes(source, utt2spk)
     for iteration, estimate in enumerate(estimates(vectors, num_iters, smoothing)):
         model, objective = estimate
         log.info("iteration %d: log-likelihood %.6f a vector", iteration, objective)

@@ -1,5 +1,6 @@
 """Training an i-vector extractor, in one process or in the jobs of an array, and extracting with it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from sbesv.parallel import Job
 
 if TYPE_CHECKING:
     from sbesv.gmm.model import Gmm
-    from sbesv.vectors.ivector import Extractor, Moments
+    from sbesv.vectors.ivector import Batch, Extractor, Moments
 
 _KEPT_BYTES = 1 << 29  # Statistics up to this size are kept between iterations.
 
@@ -39,6 +40,20 @@ def _require_utterances(count: int, rank: int, source: Path) -> None:
         )
 
 
+def _accumulated(extractor: "Extractor", batches: Iterable["Batch"], feats: Path) -> "Moments":
+    from numpy.linalg import LinAlgError
+
+    from sbesv.vectors.ivector import accumulate
+
+    try:
+        return accumulate(extractor, batches)
+    except LinAlgError as error:
+        raise UserError(
+            f"{feats}: an utterance has so many like frames that its i-vector is lost in rounding; "
+            "remove long tones and silences, or shorten the utterances with cut-data"
+        ) from error
+
+
 def _updated(extractor: "Extractor", moments: "Moments", iteration: int) -> "Extractor":
     from sbesv.vectors.ivector import update
 
@@ -60,7 +75,6 @@ def train_ivector(ivector_dim: int, num_iters: int, ubm: Path, feats: Path, extr
     from sbesv.io.archive import Archive
     from sbesv.io.gmms import read_groups, read_ubm_for
     from sbesv.io.ivectors import read_batches, write_extractor
-    from sbesv.vectors.ivector import accumulate
 
     source, background = Archive(ubm, "ubm"), Archive(feats, "features")
     gmm, groups = read_ubm_for(source, background), read_groups(background)
@@ -69,7 +83,8 @@ def train_ivector(ivector_dim: int, num_iters: int, ubm: Path, feats: Path, extr
     fits = len(groups) * model.offset.nbytes <= _KEPT_BYTES
     kept = list(read_batches(gmm, background, groups)) if fits else None
     for iteration in range(1, num_iters + 1):
-        model = _updated(model, accumulate(model, kept or read_batches(gmm, background, groups)), iteration)
+        batches = kept or read_batches(gmm, background, groups)
+        model = _updated(model, _accumulated(model, batches, feats), iteration)
     write_extractor(extractor, gmm, model, num_iters, source.fingerprints)
     log.info("trained i-vectors of %d values on %d utterances", ivector_dim, len(groups))
 
@@ -104,12 +119,11 @@ def accumulate_ivector(job: Job, extractor: Path, feats: Path, stats: Path) -> N
     from sbesv.io.gmms import read_groups, read_ubm_for
     from sbesv.io.ivectors import read_batches, read_extractor
     from sbesv.io.shares import save_share
-    from sbesv.vectors.ivector import accumulate
 
     source, background = Archive(extractor, "ivector-extractor"), Archive(feats, "features")
     gmm, groups = read_ubm_for(source, background), read_groups(background)
     groups = groups[job.share(len(groups))]
-    moments = accumulate(read_extractor(source), read_batches(gmm, background, groups))
+    moments = _accumulated(read_extractor(source), read_batches(gmm, background, groups), feats)
     save_share(stats, "ivector-stats", source.fingerprints, background, job, **vars(moments))
     log.info("%d utterances, log-likelihood %.6f a frame above the UBM's", len(groups), moments.gain)
 

@@ -39,7 +39,7 @@ def train_transform(utt2spk: Path | None, background: Path, transform: Path, **s
     The steps run in that order. Supervectors are too long for LDA and WCCN, so give --pca-dim with those.
     """
     from sbesv.io.archive import Archive
-    from sbesv.io.speakers import read_labelled
+    from sbesv.io.speakers import read_classes
     from sbesv.io.transforms import write_transform
     from sbesv.io.vectors import VECTOR_KINDS
     from sbesv.vectors import chain
@@ -47,7 +47,7 @@ def train_transform(utt2spk: Path | None, background: Path, transform: Path, **s
     settings, source = chain.Chain(**steps), Archive(background, *VECTOR_KINDS)
     if settings.smoothing and not (settings.lda_dim or settings.wccn):
         raise UserError("--smoothing acts only on LDA and WCCN; add --lda-dim or --wccn, or leave it out")
-    vectors = read_labelled(source, utt2spk)
+    vectors = read_classes(source, utt2spk)
     trained = chain.train_transform(vectors, settings)
     write_transform(transform, trained, settings, source)
     sizes = len(vectors.classes), len(vectors.counts), vectors.width, trained.width
@@ -64,14 +64,15 @@ def transform_vectors(job: Job, transform: Path, vectors: Path, output: Path) ->
     import numpy as np
 
     from sbesv.io.archive import Archive, create
+    from sbesv.io.speakers import read_finite
     from sbesv.io.transforms import output_fingerprints, read_transform, require_fit
-    from sbesv.io.vectors import VECTOR_KINDS, read_vectors, row_blocks
+    from sbesv.io.vectors import VECTOR_KINDS, row_blocks
 
     model, source = Archive(transform, "transform"), Archive(vectors, *VECTOR_KINDS)
     trained = read_transform(model)
     require_fit(model, len(trained.mean), source)
     blocks = list(row_blocks(source, job.share(len(source.ids))))
-    results = thread_map(lambda rows: trained.apply(read_vectors(source, rows)), blocks)
+    results = thread_map(lambda rows: trained.apply(read_finite(source, rows)), blocks)
     with create(output, "vectors", source.settings | model.settings, output_fingerprints(model)) as writer:
         length = 0.0
         for rows, result in zip(progress(blocks), results, strict=True):
@@ -105,8 +106,9 @@ def join_vectors(weights: list[float] | None, job: Job, parts: tuple[Path, ...],
     import numpy as np
 
     from sbesv.io.archive import Archive, create
+    from sbesv.io.speakers import read_finite
     from sbesv.io.transforms import joined_fingerprints
-    from sbesv.io.vectors import VECTOR_KINDS, read_vectors
+    from sbesv.io.vectors import VECTOR_KINDS
     from sbesv.vectors.geometry import join
     from sbesv.vectors.scatter import block_rows
 
@@ -123,7 +125,7 @@ def join_vectors(weights: list[float] | None, job: Job, parts: tuple[Path, ...],
     ids, speakers = first.ids[share], first.speakers[share]
     blocks = spans(len(ids), block_rows(width)) or [slice(0, 0)]
     results = thread_map(
-        lambda rows: join(list(map(read_vectors, sources, positions[:, rows])), shares), blocks
+        lambda rows: join(list(map(read_finite, sources, positions[:, rows])), shares), blocks
     )
     settings = {"weights": shares, "widths": [source.width for source in sources]}
     with create(joined, "vectors", settings, joined_fingerprints(sources, shares)) as writer:

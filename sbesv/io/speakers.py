@@ -24,7 +24,7 @@ def _look_up(names: Sequence[str], asker: Path, table: Mapping[str, T], path: Pa
     return [table[name] for name in names]
 
 
-def read_labelled(archive: Archive, utt2spk: Path | None = None) -> Labelled:
+def read_classes(archive: Archive, utt2spk: Path | None = None) -> Labelled:
     """The vectors, unread, in the classes of `utt2spk` or else of the archive's speakers."""
     names = _look_up(archive.ids, archive.path, read_map(utt2spk), utt2spk) if utt2spk else archive.speakers
     classes = np.unique(names, return_inverse=True)[1]
@@ -36,16 +36,21 @@ def enrolment(
 ) -> list[np.ndarray]:
     """The positions of each model's vectors. Without `spk2utt` a model is the one item of its name."""
     if spk2utt is None:
+        if not set(models) <= set(archive.ids) and set(models) <= set(archive.speakers):
+            raise UserError(
+                f"{trials}: its models are speakers in {archive.path}, not items; "
+                "list each model's enrolment items with --spk2utt"
+            )
         return list(archive.locate(models, trials)[:, None])
     groups = _look_up(models, trials, read_spk2utt(spk2utt), spk2utt)
     positions = archive.locate([name for group in groups for name in group], spk2utt)
     return np.split(positions, np.cumsum([len(group) for group in groups]))[:-1]
 
 
-def read_finite(archive: Archive, positions: np.ndarray) -> np.ndarray:
-    """`read_vectors`, refusing vectors that would give no score."""
-    vectors = read_vectors(archive, positions)
-    if len(bad := positions[~np.isfinite(vectors).all(axis=1)]):
+def read_finite(archive: Archive, rows: slice | np.ndarray) -> np.ndarray:
+    """`read_vectors`, refusing vectors that would poison a result."""
+    vectors = read_vectors(archive, rows)
+    if len(bad := np.r_[rows][~np.isfinite(vectors).all(axis=1)]):
         names = [archive.ids[position] for position in bad]
         raise UserError(f"{archive.path}: NaN or infinite values in {counted(names, 'id')}; make them again")
     return vectors

@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sbesv.errors import UserError
 from sbesv.io.archive import TRANSFORM, VECTOR_ROLES, Archive, fingerprint, require_same, save
 from sbesv.vectors.chain import Chain
@@ -22,8 +24,11 @@ def write_transform(path: Path, transform: Transform, chain: Chain, background: 
 
 
 def read_transform(archive: Archive) -> Transform:
-    names = {"mean", "length_norm", *archive.names()}
-    return Transform.from_arrays({name: archive.array(name) for name in names})
+    arrays = {name: archive.array(name) for name in {"mean", "length_norm", *archive.names()}}
+    transform = Transform.from_arrays(arrays)
+    matrices = [matrix for matrix in (transform.nuisance, transform.projection) if matrix is not None]
+    _require_valid(archive, transform.mean, matrices)
+    return transform
 
 
 def output_fingerprints(model: Archive, role: str = CHAIN) -> dict[str, str]:
@@ -51,7 +56,17 @@ def write_plda(path: Path, plda: Plda, settings: Mapping[str, Any], background: 
 
 
 def read_plda(archive: Archive) -> Plda:
-    return Plda(*(archive.array(name) for name in ("mean", "transform", "psi")))
+    plda = Plda(*(archive.array(name) for name in ("mean", "transform", "psi")))
+    _require_valid(archive, plda.mean, [plda.transform])
+    _require_valid(archive, plda.psi, [plda.transform.T])
+    return plda
+
+
+def _require_valid(archive: Archive, row: np.ndarray, matrices: list[np.ndarray]) -> None:
+    """Refuse values that are not finite, and matrices whose rows are not shaped like `row`."""
+    shaped = row.ndim == 1 and all(matrix.shape[1:] == row.shape for matrix in matrices)
+    if not (shaped and all(np.isfinite(array).all() for array in (row, *matrices))):
+        raise UserError(f"{archive.path}: does not hold a valid {archive.kind} model; make or copy it again")
 
 
 def require_fit(model: Archive, width: int, vectors: Archive) -> None:

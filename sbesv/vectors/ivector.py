@@ -114,8 +114,8 @@ def _expectations(precisions: np.ndarray, linear: np.ndarray) -> tuple[np.ndarra
 def accumulate(extractor: Extractor, batches: Iterable[Batch]) -> Moments:
     """The E step."""
     grams, offset, size = _grams(extractor), extractor.offset, extractor.rank + 1
-    shapes = 1, packed_size(size), (len(grams), packed_size(size)), (size, offset.size)
-    objective, second, weighted, cross = map(np.zeros, shapes)
+    objective, second = np.zeros(1), np.zeros(packed_size(size))
+    weighted, cross = np.zeros((len(grams), len(second))), np.zeros((size, offset.size))
 
     def infer(batch: Batch) -> tuple[Batch, np.ndarray, float]:
         seconds, gains = zip(

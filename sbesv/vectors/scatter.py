@@ -30,6 +30,7 @@ class Labelled:
     width: int
     classes: np.ndarray
     source: object = "the vectors"
+    stored_width: int = 0  # Before any transform; it bounds the blocks.
 
     def __post_init__(self) -> None:
         if not len(self.classes):
@@ -47,7 +48,7 @@ class Labelled:
 
     def map(self, function: Callable[[slice, np.ndarray], R]) -> Iterator[R]:
         """`function(rows, vectors)` of each block in turn, on all threads."""
-        blocks = spans(len(self.classes), block_rows(self.width))
+        blocks = spans(len(self.classes), block_rows(self.stored_width or self.width))
         return thread_map(lambda rows: function(rows, self.read(rows)), blocks)
 
     def mean(self) -> np.ndarray:
@@ -58,7 +59,10 @@ class Labelled:
         return total / len(self.classes)
 
     def through(self, transform: Transform) -> "Labelled":
-        return replace(self, read=lambda rows: transform.apply(self.read(rows)), width=transform.width)
+        def read(rows: slice) -> np.ndarray:
+            return transform.apply(self.read(rows))
+
+        return Labelled(read, transform.width, self.classes, self.source, self.stored_width or self.width)
 
     def pooled(self) -> "Labelled":
         """The same vectors as one class."""

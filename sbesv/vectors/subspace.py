@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sbesv.parallel import spans
 from sbesv.vectors.geometry import class_sums, squared_lengths, unit_length
 from sbesv.vectors.scatter import NEGLIGIBLE, Labelled, eigen, scatter, signed
 
@@ -52,16 +53,19 @@ def _gram_eigen(vectors: Labelled, rank: int) -> tuple[np.ndarray, np.ndarray]:
     Block Lanczos from a fixed random start, which forms neither an N x N nor a D x D matrix. It is exact once
     its basis has N rows. Otherwise only directions of nearly equal variance are mixed.
     """
-    size = len(vectors.classes)
-    basis, products = np.empty((0, size)), np.empty((0, size))
-    block = _centred(vectors, np.random.default_rng(0).standard_normal((rank + _SPARE, size)))
-    for _ in range(_STEPS):
-        if not len(block := block[: size - len(basis)]):
-            break
-        # One QR of the whole stays orthonormal even when the block brings nothing new.
-        block = np.linalg.qr(np.concatenate([basis, block]).T).Q.T[len(basis) :]
-        basis = np.concatenate([basis, block])
+    size, step, rng = len(vectors.classes), rank + _SPARE, np.random.default_rng(0)
+    basis = np.empty((min(size, _STEPS * step), size))
+    projected = np.zeros((len(basis), len(basis)))  # The Gram matrix in this basis; its lower half is enough.
+    block = _centred(vectors, rng.standard_normal((step, size)))
+    for new in spans(len(basis), step):
+        # Noise below float32's rounding keeps the rows independent once the vectors have no more directions.
+        block = (block + 1e-9 * np.abs(block).max() * rng.standard_normal(block.shape))[
+            : new.stop - new.start
+        ]
+        for _ in range(2):
+            block = np.linalg.qr((block - block @ basis[: new.start].T @ basis[: new.start]).T).Q.T
+        basis[new] = block
         block = _times_gram(vectors, block)
-        products = np.concatenate([products, block])
-    values, axes = eigen(basis @ products.T)
+        projected[new, : new.stop] = block @ basis[: new.stop].T
+    values, axes = eigen(projected)
     return values[:rank], axes[:rank] @ basis
