@@ -18,7 +18,7 @@ Random = np.random.Generator
 
 _FILTER_SECONDS = 0.032
 _TELEPHONE_RATE = 8000
-_CODECS = ("ULAW", "ALAW", "GSM610", "G721_32", "IMA_ADPCM")
+CODECS = ("ULAW", "ALAW", "GSM610", "G721_32", "IMA_ADPCM")
 _PEAK = 0.99
 
 
@@ -142,7 +142,7 @@ class Effects:
         effects: dict[str, Callable[[np.ndarray], np.ndarray]] = {
             "channel": lambda x: channel(x, rate, random),
             "noise": lambda x: noise(x, rate, random, random.uniform(self.min_snr, self.max_snr)),
-            "codec": lambda x: codec(x, rate, str(random.choice(_CODECS))),
+            "codec": lambda x: codec(x, rate, str(random.choice(CODECS))),
             "gain": lambda x: gain(x, random),
             "telephone": lambda x: telephone(x, rate, random),
         }

@@ -1,5 +1,6 @@
 """The constant matrices of a front end."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from python_speech_features.base import get_filterbanks, lifter
 from sbesv.errors import UserError
 from sbesv.features.frontend import FrontEnd
 
-_WINDOWS = {
+_WINDOWS: dict[str, Callable[[int], np.ndarray]] = {
     "hamming": np.hamming,
     "hanning": np.hanning,
     "povey": lambda length: np.hanning(length) ** 0.85,

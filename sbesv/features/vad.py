@@ -18,7 +18,7 @@ def _count_above(values: np.ndarray, level: float) -> int:
     count, bound = np.int32(0), np.float32(level)
     for t in range(len(values)):
         count = np.int32(count + (values[t] > bound))
-    return count
+    return int(count)
 
 
 @kernel

@@ -55,7 +55,9 @@ def read_feature_map(model: Archive, feats: Archive) -> FeatureMap:
     root = read_ubm_for(model, feats)
     means, variances = model.array("channel_means"), model.array("channel_variances")
     shape = (len(model.strings("channels")), *root.means.shape)
-    _require_valid(model, means.shape == variances.shape == shape and (variances > 0).all(), means, variances)
+    _require_valid(
+        model, means.shape == variances.shape == shape and np.all(variances > 0).item(), means, variances
+    )
     return FeatureMap(root, means, variances)
 
 
