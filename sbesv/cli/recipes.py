@@ -2,7 +2,8 @@
 
 import os
 import shlex
-import sys
+import shutil
+import sysconfig
 from pathlib import Path
 
 import click
@@ -17,14 +18,13 @@ def _files(name: str) -> dict[Path, bytes]:
     package = Path(__file__).resolve().parents[1]
     root = package / "share" if (package / "share").is_dir() else package.parent
     recipes = root / "recipes"
-    sources = [(recipes, "*.sh"), (recipes, "lib/*"), (recipes / name, "*"), (root, "conf/*.conf")]
+    sources = [(recipes, "*.sh"), (recipes, "lib/*"), (recipes / name, "*.sh"), (root, "conf/*.conf")]
     files = {
         path.relative_to(top): path.read_bytes() for top, pattern in sources for path in top.glob(pattern)
     }
-    programs = shlex.quote(str(Path(sys.executable).parent))
-    files[Path("path.sh")] += os.fsencode(
-        f"\n# The installation that this recipe was copied from.\nPATH={programs}:$PATH\n"
-    )
+    if program := shutil.which("sbesv", path=sysconfig.get_path("scripts")) or shutil.which("sbesv"):
+        line = f"PATH={shlex.quote(str(Path(program).absolute().parent))}:$PATH"
+        files[Path("path.sh")] += os.fsencode(f"\n# The installation that made this copy.\n{line}\n")
     return files
 
 

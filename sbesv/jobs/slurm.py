@@ -60,7 +60,7 @@ def _submit(array: JobArray, at_once: int | None, threads: int, options: Sequenc
 @contextmanager
 def _cancelled_unless_finished(job_id: str) -> Iterator[None]:
     """Cancel the jobs if the block fails or this process dies, even by SIGKILL: either closes the pipe."""
-    watcher = ["bash", "-c", 'read -r || scancel "$0"', job_id]
+    watcher = ["bash", "-c", 'trap "" TERM; read -r || scancel "$0"', job_id]
     with subprocess.Popen(watcher, stdin=subprocess.PIPE, start_new_session=True) as process:
         yield
         process.communicate(b"\n")

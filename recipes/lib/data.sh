@@ -1,0 +1,67 @@
+# shellcheck shell=bash disable=SC2154,SC2016
+# From a corpus to what the systems read: data/{background,enrol,test}, enrol.spk2utt and trials.
+
+# prepare SOURCE DATA [OPTION...]: from a folder of recordings, or from a Kaldi data directory.
+prepare() {
+  local table tables=()
+  if [[ -f $1/wav.scp ]]; then
+    step sbesv combine-data "$1" "$2"
+  else
+    for table in spk2gender SPEAKERS.TXT vox1_meta.csv vox2_meta.csv; do tables+=(-i "${1%/*}/$table"); done
+    step "${tables[@]}" sbesv prepare-data "${@:3}" "$1" "$2"
+  fi
+}
+
+# check_audio DATA UNUSABLE: decode everything, and list the utterances that --skip-bad leaves out.
+check_audio() { heavy _list_unusable "$skip_bad" "$1" "$2"; }
+
+_list_unusable() {
+  sbesv validate-data "$2" >"$3" && return
+  [[ $? == 2 && -s $3 ]] || return 1
+  "$1" || { echo "The recipe's --skip-bad leaves them out." && return 1; }
+  echo "sbesv validate-data: warning: leaving out $(wc -l <"$3") unusable utterances of $2; see $3"
+}
+
+# keep_usable DATA UNUSABLE OUT_DATA
+keep_usable() {
+  step into awk 'FILENAME == ARGV[1] { bad[$1]; next } !($1 in bad) { print $1 }' "$2" "$1/utt2spk" "$3.list"
+  step sbesv subset-data --utt-list "$3.list" "$1" "$3"
+}
+
+# apply_protocol PROTOCOL DATA UNUSABLE [FOLDER/]: split the usable part of DATA as make-trials' files say.
+apply_protocol() {
+  local at=${4:-} list part
+  for list in enrol session; do
+    step into awk "$_USABLE_MEMBERS" "$3" "$1/$list.spk2utt" "$at$list.spk2utt"
+    part=${list/session/test}
+    step into awk '{ for (i = 2; i <= NF; i++) print $i }' "$at$list.spk2utt" "${at}data/$part.list"
+    step sbesv subset-data --utt-list "${at}data/$part.list" "$2" "${at}data/$part"
+  done
+  usable_trials "${at}enrol.spk2utt" "${at}data/test.list" "$1/trials" "${at}trials"
+}
+
+_USABLE_MEMBERS='FILENAME == ARGV[1] { bad[$1]; next }
+{ kept = ""; for (i = 2; i <= NF; i++) if (!($i in bad)) kept = kept " " $i; if (kept != "") print $1 kept }'
+
+# usable_trials MODELS TESTS TRIALS OUT_TRIALS: the trials whose two ids start lines of the two lists.
+usable_trials() {
+  step into awk 'FILENAME == ARGV[1] { models[$1]; next }
+    FILENAME == ARGV[2] { tests[$1]; next }
+    $1 in models && $2 in tests { print; next }
+    { dropped++ }
+    END { if (dropped) print "left out " dropped " trials of " FILENAME ", for unusable audio" >"/dev/stderr" }' "$@"
+}
+
+# use_condition NAME: say where a test condition's trials and scores are ($at), which data directory its audio
+# is ($audio), and which list, if any, joins its utterances into tests ($groups).
+# shellcheck disable=SC2034
+use_condition() {
+  case $1 in
+  test) at='' audio=test groups='' ;;
+  session) at=session/ audio=test groups=session.spk2utt ;;
+  *) at=$1/ audio=$1 groups='' ;;
+  esac
+}
+
+# extract mfcc|plp CONF DATA FEATS [OPTION...]
+extract() { split sbesv "extract-$1" --config "conf/$2" "${@:5}" "$3" "$4"; }

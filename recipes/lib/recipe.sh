@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# What every recipe starts with: its options, its launcher and its experiment folder.
+set -euo pipefail
+unset CDPATH
+((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || { echo "The recipes need bash 4.4 or later." >&2 && exit 2; }
+
+home=$(realpath -- "$(dirname -- "${BASH_SOURCE[0]}")/..")
+. "$home/lib/options.sh"
+. "$home/lib/step.sh"
+. "$home/lib/jobs.sh"
+. "$home/lib/data.sh"
+. "$home/lib/gmm.sh"
+. "$home/lib/svm.sh"
+. "$home/lib/ivector.sh"
+. "$home/lib/results.sh"
+set +u # Sites' scripts seldom allow for it.
+. "$home/path.sh"
+. "$home/cmd.sh"
+set -u
+
+# shellcheck disable=SC2034
+exp='' stage=0 stop_stage=9 nj=1 cmd=$train_cmd num_iters=10 skip_bad=false note=''
+
+# start_recipe HELP "$@": read the options, and move to the experiment folder.
+start_recipe() {
+  read_options "$1
+  --num-iters N       EM passes for each UBM
+  --skip-bad          Leave out, and count, recordings that are unreadable or silent
+  --note TEXT         A line to print above the results
+  --exp PATH          The experiment folder, which takes every output (required)
+  --nj N              Jobs for each heavy step; one job already uses all of this machine's cores
+  --cmd LAUNCHER      Runs the jobs, such as 'sbesv run-slurm --mem 4G' or Kaldi's queue.pl
+  --stage STAGE       Take earlier stages as done; seldom needed, as a rerun skips what is finished
+  --stop-stage STAGE  The last stage to run" "${@:2}"
+  ((stage <= stop_stage)) || die "--stage $stage is after --stop-stage $stop_stage"
+  type -P sbesv >/dev/null || die "sbesv is not on PATH; run 'make install', or add its folder in $home/path.sh"
+  PATH=$(realpath -- "$(dirname -- "$(type -P sbesv)")"):$PATH
+  _read_launcher
+  _enter_experiment
+  trap '_interrupted 1' HUP
+  trap '_interrupted 2' INT
+  trap '_interrupted 15' TERM
+}
+
+# Split --cmd into words, with its files made absolute, since it will run in the experiment folder.
+_read_launcher() {
+  local word program
+  launcher=()
+  while IFS= read -r -d '' word; do
+    [[ $word != *[./]* || ! -f $word ]] || word=$(realpath -s -- "$word")
+    launcher+=("$word")
+  done < <(xargs printf '%s\0' <<<"$cmd")
+  program=$(type -P "${launcher[0]}") || die "--cmd: '$cmd' does not start with a program that can be run"
+  [[ ${launcher[0]} == sbesv ]] || launcher[0]=$(realpath -s -- "$program")
+}
+
+# Kaldi's launchers look for path.sh and conf/ in the working directory.
+_enter_experiment() {
+  local conf=$home/conf mark='# Written by the recipe for its jobs.'
+  [[ -d $conf ]] || conf=${home%/*}/conf
+  { mkdir -p -- "$exp" && cd -- "$exp" && [[ -w . ]]; } || die "--exp: cannot write to '$exp'"
+  if [[ -e conf && ! -L conf ]] || [[ -s path.sh && $(head -n 1 path.sh) != "$mark" ]]; then
+    die "--exp: '$exp' has a conf or a path.sh of its own; name a folder for the experiment alone"
+  fi
+  mkdir -p log stamps
+  ln -sfn "$conf" conf
+  # shellcheck disable=SC2016
+  printf '%s\n. %q\nexport PATH=%q:$PATH\n' "$mark" "$home/path.sh" "${PATH%%:*}" >path.sh
+}

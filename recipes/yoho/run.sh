@@ -1,0 +1,126 @@
+#!/usr/bin/env bash
+# The SBE paper's experiments on YOHO. This has not been run on the licensed corpus.
+home=$(dirname -- "$(realpath -- "$0")")
+layout=$home/tables.sh
+[[ -d $home/lib ]] || home+=/..
+# shellcheck source=lib/recipe.sh
+. "$home/lib/recipe.sh"
+
+corpus='' key='' single=false sizes=4,8,16,32,64,128 deltas=1,1.2,1.5,2,3 bits=4,8,16
+
+start_recipe "Usage: $0 --corpus DIR --exp PATH [OPTION...]
+
+The SBE paper's tables 1 and 2 and its figure 3, with sbesv's default beside them. Each table is made under the
+paper's protocol, whose impostors are among the training speakers, and under one in which they are not.
+
+  --corpus DIR        YOHO (LDC94S16), as shipped or converted (required)
+  --single            Only the paper's protocol, with 32 Gaussians and 16 bits per coefficient
+  --sizes 4,8,16,32,64,128  The Gaussians of table 1
+  --deltas 1,1.2,1.5,2,3    The columns of table 2: Δ over the median distance between background vectors
+  --bits 4,8,16             The rows of table 2: bits per coefficient
+  --key FILE          Hash svm-sbe with this key, from an earlier run on the same corpus" "$@"
+protocols=(paper disjoint)
+if $single; then protocols=(paper) sizes=32 deltas=2 bits=16; fi
+
+# use_protocol NAME: its folder ($at), and its data directories ($sets), of which $known is the background.
+use_protocol() {
+  if [[ $1 == paper ]]; then at='' known=enrol sets=(enrol test); else at=$1/ known=background sets=(background enrol test); fi
+}
+
+# make_vectors GAUSSIANS FOLDER
+make_vectors() {
+  local set
+  train_ubm "$1" "${at}mfcc/$known.h5" "$2/ubm.h5"
+  background_supervectors "$2/ubm.h5" "${at}mfcc/$known.h5" "$2/transform.h5" "$2/$known.h5"
+  for set in "${sets[@]:1}"; do supervectors "$2/ubm.h5" "${at}mfcc/$set.h5" "$2/transform.h5" "$2/$set.h5"; done
+}
+
+# score_svms KERNEL FOLDER SCORES: train and score on a folder of vectors or hashes.
+score_svms() {
+  split sbesv train-svm --kernel "$1" --spk2utt "${at}enrol.spk2utt" "$2/enrol.h5" "$2/$known.h5" "$2/$1.h5"
+  split sbesv score-svm "$2/$1.h5" "$2/test.h5" "${at}trials" "$3"
+}
+
+# A cell of a table keeps only its scores. cell INPUTS_FOLDER FUNCTION ARGUMENT... SCORES
+cell() {
+  local set read=(-i "${at}enrol.spk2utt" -i "${at}trials")
+  for set in "${sets[@]}"; do read+=(-i "$1/$set.h5"); done
+  chain "${read[@]}" "${@:2}"
+}
+
+# clear_cell GAUSSIANS PASSES SCORES
+clear_cell() {
+  make_vectors "$1" "${at}cell"
+  score_svms rbf "${at}cell" "$3"
+  rm -r "${at}cell"
+}
+
+# hashed_cell KERNEL KEY SCORES
+hashed_cell() {
+  hash_vectors "$2" "${at}vectors" "${at}cell" "${sets[@]}"
+  score_svms "$1" "${at}cell" "$3"
+  rm -r "${at}cell"
+}
+
+stage 0 "the corpus and the trials"
+step sbesv prepare-yoho "$corpus" corpus/yoho
+check_audio corpus/yoho/paper/eval corpus/unusable
+apply_protocol corpus/yoho/paper corpus/yoho/paper/eval corpus/unusable
+if ! $single; then
+  apply_protocol corpus/yoho/disjoint corpus/yoho/disjoint/eval corpus/unusable disjoint/
+  step sbesv subset-data --exclude --spk-list disjoint/enrol.spk2utt data/enrol disjoint/data/background
+fi
+
+stage 1 "features"
+for protocol in "${protocols[@]}"; do
+  use_protocol "$protocol"
+  for set in "${sets[@]}"; do extract mfcc mfcc-paper.conf "${at}data/$set" "${at}mfcc/$set.h5"; done
+done
+
+stage 2 "supervectors of 32 Gaussians"
+for protocol in "${protocols[@]}"; do
+  use_protocol "$protocol"
+  make_vectors 32 "${at}vectors"
+done
+
+stage 3 "sbesv's default, in the clear and hashed"
+for protocol in "${protocols[@]}"; do
+  use_protocol "$protocol"
+  score_svms linear "${at}vectors" "${at}scores/svm-clear.txt"
+  if [[ $at ]]; then make_key --config conf/key.conf "${at}vectors/$known.h5" "${at}key"; else main_key vectors/enrol.h5; fi
+  cell "${at}vectors" hashed_cell linear "${at}key" "${at}scores/svm-sbe.txt"
+done
+
+stage 4 "table 1: supervectors in the clear"
+for protocol in "${protocols[@]}"; do
+  use_protocol "$protocol"
+  score_svms rbf "${at}vectors" "${at}scores/rbf-32.txt"
+  for size in ${sizes//,/ }; do
+    ((size == 32)) || cell "${at}mfcc" clear_cell "$size" "$num_iters" "${at}scores/rbf-$size.h5"
+  done
+done
+
+stage 5 "table 2: the paper's hashes and kernel"
+for protocol in "${protocols[@]}"; do
+  use_protocol "$protocol"
+  for bpc in ${bits//,/ }; do
+    for delta in ${deltas//,/ }; do
+      setting=delta$delta-bpc$bpc suffix=h5
+      [[ $setting != delta2-bpc16 ]] || suffix=txt
+      make_key --projection gaussian --dither paper --delta-factor "$delta" --bits-per-coefficient "$bpc" \
+        "${at}vectors/$known.h5" "${at}keys/$setting"
+      cell "${at}vectors" hashed_cell hamming-rbf "${at}keys/$setting" "${at}scores/sbe-$setting.$suffix"
+    done
+  done
+done
+
+if ! $single; then
+  stage 6 "figure 3: speaker leakage"
+  heavy sbesv measure-leakage vectors/test.h5 leakage
+fi
+
+stage 7 "results"
+add_layout tables.md bash "$layout" "${protocols[@]}"
+shown=(svm-clear svm-sbe rbf-32)
+[[ ! ${declared[scores/sbe-delta2-bpc16.txt]:-} ]] || shown+=(sbe-delta2-bpc16)
+write_results YOHO "${shown[@]/#/--system=}"

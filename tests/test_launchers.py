@@ -1,0 +1,127 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from shell_helpers import AWKWARD, ENV, has_ended, needs_slurm, shell, start, started_job, wait_until
+
+from sbesv.jobs import slurm
+from sbesv.jobs.local import share_cpus
+
+both = pytest.mark.parametrize("launcher", ["run-local", pytest.param("run-slurm", marks=needs_slurm)])
+
+
+@both
+def test_words_reach_each_job_unchanged_but_for_its_number(cli, launcher, monkeypatch):
+    os.mkdir(AWKWARD)
+    monkeypatch.chdir(AWKWARD)
+    words = ["a  b", 'it\'s "$HOME" `x` é', "", "*", "--help", "--config", "nJOB"]
+    options = ["--mem", "100M", "--time", "5", "--gpu", "0"]
+    cli(launcher, *options, "JOB=2:3", "new log/%a.JOB.log", "printf", "[%s]", *words, "|", "cat", ">", "JOB")
+    for job in "23":
+        assert Path(job).read_text() == "".join(f"[{word.replace('JOB', job)}]" for word in words)
+    assert sorted(os.listdir("new log")) == ["%a.2.log", "%a.3.log"]
+
+
+@both
+def test_a_lone_job_keeps_the_text_job_and_its_cpus(cli, launcher):
+    cli(launcher, "--num-threads", 1, "JOB.log", "bash", "-c", "echo JOB has $OMP_NUM_THREADS >&2")
+    assert "\nJOB has 1\n" in Path("JOB.log").read_text()
+
+
+@both
+def test_a_failed_job_shows_its_last_lines_and_the_others_still_run(cli, launcher):
+    script = "touch ran.JOB; seq 100 200; printf 'no space for JOB'; test JOB != 2"
+    message = cli.fails(launcher, "--max-jobs-run", 1, "JOB=1:3", "JOB.log", "bash", "-c", script, "|", "cat")
+    assert "1 job (2) of 3 failed; 2.log ends" in message
+    assert "200\nno space for 2\n" in message
+    assert "150" not in message
+    assert Path("ran.3").exists()
+
+
+def test_an_earlier_success_does_not_hide_a_job_that_was_killed(cli):
+    cli("run-local", "x.log", "true")
+    assert "failed" in cli.fails("run-local", "x.log", "bash", "-c", "kill -KILL 0")
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("JOB=0:2 JOB.log true", "rising range"),
+        ("JOB=3:2 JOB.log true", "rising range"),
+        ("JOB=1:99999999 JOB.log true", "rising range"),
+        ("JOB=1: JOB.log true", "JOB=1:10"),
+        ("JOB=1:2 x.log true", "put JOB in its name"),
+        ("JOB=1:2 JOB.log", "then the program"),
+        ("x.log no-such-program", "command not found"),
+    ],
+)
+def test_mistakes_are_explained(cli, words, advice):
+    assert advice in cli.fails("run-local", *words.split())
+
+
+@pytest.mark.parametrize(
+    ("cpus", "jobs", "threads", "expected"),
+    [
+        (8, 1, None, (1, 8)),
+        (8, 3, None, (3, 2)),
+        (8, 20, None, (8, 1)),
+        (8, 20, 3, (2, 3)),
+        (2, 4, 16, (1, 2)),
+    ],
+)
+def test_local_jobs_share_the_cpus(cpus, jobs, threads, expected):
+    assert share_cpus(cpus, jobs, threads) == expected
+
+
+def test_one_cpu_runs_one_job_at_a_time(cli, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    cli("run-local", "JOB=1:4", "JOB.log", "mkdir", "busy", "&&", "sleep", "0.05", "&&", "rmdir", "busy")
+
+
+@both
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_ending_the_launcher_ends_its_jobs(tmp_path, launcher, ending):
+    job = ["bash", "-c", "sleep 600 & echo $! >pid.JOB; wait"]
+    process = start("sbesv", launcher, "--max-jobs-run=1", "JOB=1:2", "JOB.log", *job, cwd=tmp_path)
+    pid = started_job(tmp_path / "pid.1")
+    process.send_signal(ending)
+    process.communicate()
+    assert process.returncode != 0
+    wait_until(lambda: has_ended(pid))
+    assert not (tmp_path / "pid.2").exists()
+
+
+def test_launchers_import_nothing_heavy(tmp_path):
+    env = ENV | {"PYTHONPROFILEIMPORTTIME": "1"}
+    imported = shell("sbesv", "run-local", "x.log", "true", cwd=tmp_path, env=env)
+    assert "sbesv.jobs.local" in imported
+    assert "numpy" not in imported
+
+
+def test_a_machine_without_slurm_is_told_so(cli, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "run-local" in cli.fails("run-slurm", "x.log", "true")
+
+
+@needs_slurm
+def test_slurm_gets_the_resources_and_jobs_source_path_sh(cli):
+    Path("path.sh").write_text("export SITE=here\n")
+    options = ["--mem=300M", "--num-threads=2", "--time=7", "--partition=main", "--sbatch=--comment=hello"]
+    cli(
+        "run-slurm",
+        *options,
+        "x.log",
+        "bash",
+        "-c",
+        "echo $SITE $OMP_NUM_THREADS; scontrol show job $SLURM_JOB_ID",
+    )
+    for expected in ("here 2", "MinMemoryNode=300M", "CPUs/Task=2", "TimeLimit=00:07:00", "Comment=hello"):
+        assert expected in Path("x.log").read_text()
+    assert "invalid partition" in cli.fails("run-slurm", "--partition=absent", "x.log", "true")
+
+
+@needs_slurm
+def test_a_job_that_slurm_ends_has_failed(cli, monkeypatch):
+    monkeypatch.setattr(slurm, "QUEUE_CHECK_SECONDS", 1.0)
+    assert "CANCELLED" in cli.fails("run-slurm", "x.log", "bash", "-c", "scancel $SLURM_JOB_ID; sleep 600")

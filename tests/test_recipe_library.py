@@ -1,0 +1,172 @@
+"""The shell library, driven by a toy recipe whose one program records each time that it runs."""
+
+import os
+import signal
+
+import pytest
+from shell_helpers import AWKWARD, KALDI_RUN, ROOT, has_ended, shell, start, started_job, wait_until
+
+RECIPE = """\
+#!/usr/bin/env bash
+. "$1/recipes/lib/recipe.sh"
+size=4 word=plain colours=red loud=false roots=()
+start_recipe "Usage: toy
+  --input FILE      Some text (required)
+  --data DIR        A data directory (required)
+  --roots DIR...    Some folders
+  --size N          A count
+  --word TEXT       Any text
+  --colours red,tan Some of a list
+  --loud            A flag" "${@:2}"
+both() {
+  step bash ../tool "$1" scratch
+  step bash ../tool scratch "$2"
+  rm scratch
+}
+stage 0 First
+step bash ../tool "$input" first
+step bash ../tool "$data" heard
+stage 1 Second
+heavy bash ../tool first "$word" "$loud" "${roots[@]}" second
+stage 2 Third
+split bash ../tool second "$size" third.txt
+chain both heard fourth
+"""
+TOOL = """\
+job=1
+if [[ $1 == --job ]]; then job=${2%/*}; shift 2; fi
+echo "${!#}" >>../ran
+if [[ -e ../fail.$job && ${!#} == *third* ]]; then echo "disk $job is on fire"; exit 1; fi
+if [[ -e ../hang && ${!#} == *third* ]]; then echo $$ >../pid.$job; exec sleep 600; fi
+printf '%s\\n' "$@" "threads ${OMP_NUM_THREADS:-}" >../words
+echo "model test$job $({ echo "${@:1:$#-1}"; cat "$1" 2>&1; } | cksum | cut -d ' ' -f 1)" >"${!#}"
+"""
+ALL = ["first", "heard", "second", "third.txt", "scratch", "fourth"]
+
+
+class Toy:
+    def __init__(self, folder):
+        self.folder, self.exp = folder, folder / "exp"
+        (folder / "data").mkdir(parents=True)
+        files = {"run.sh": RECIPE, "tool": TOOL, "in put": "text\n", "a b.wav": "sound"}
+        for name, text in (files | {"data/wav.scp": f"a {folder}/a b.wav\n"}).items():
+            (folder / name).write_text(text)
+        self.words = ["bash", "run.sh", ROOT, "--input", "in put", "--data", "data", "--exp", "exp"]
+
+    def __call__(self, *options, status=0):
+        """Run the recipe, and return the outputs that it made."""
+        (self.folder / "ran").write_text("")
+        self.printed = shell(*self.words, *options, cwd=self.folder, status=status)
+        return (self.folder / "ran").read_text().splitlines()
+
+
+@pytest.fixture
+def toy(tmp_path):
+    return Toy(tmp_path / AWKWARD)
+
+
+def test_a_rerun_redoes_only_what_a_change_affects(toy):
+    assert toy() == ALL
+    assert toy() == []
+    assert toy("--nj", 3, "--cmd", KALDI_RUN) == []
+    assert toy("--size=5") == ["third.txt"]
+    assert toy("--size=5", "--loud") == ["second", "third.txt"]
+    assert toy() == ["second", "third.txt"]
+    (toy.folder / "in put").touch()
+    assert toy() == []
+    (toy.folder / "in put").write_text("tixt\n")
+    assert toy() == ["first", "second", "third.txt"]
+    os.utime(toy.folder / "a b.wav", (1, 1))
+    assert toy() == ["heard"]
+    (toy.exp / "second").write_text("damaged")
+    (toy.exp / "fourth").unlink()
+    assert toy() == ["second", "scratch", "fourth"]
+
+
+def test_stages_can_be_chosen_and_old_results_do_not_outlive_a_change(toy):
+    assert toy("--stop-stage", 0) == ALL[:2]
+    assert toy("--stage", 1, "--stop_stage", 1) == ["second"]
+    (toy.exp / "results.json").touch()
+    toy("--stop-stage", 1, "--word", "other")
+    assert not (toy.exp / "results.json").exists()
+
+
+@pytest.mark.parametrize("launcher", ["sbesv run-local --mem 1G", f"'{KALDI_RUN}' --mem 1G"])
+def test_any_text_survives_the_launcher(toy, launcher):
+    toy("--cmd", launcher, "--word", AWKWARD, "--roots", ".", "--roots=data", "--stop-stage", 1)
+    words = (toy.folder / "words").read_text().splitlines()
+    assert words[:-1] == ["first", AWKWARD, "false", str(toy.folder), str(toy.folder / "data"), "second"]
+
+
+@pytest.mark.parametrize("launcher", ["sbesv run-local", "./site.pl"])
+def test_only_failed_jobs_are_repeated(toy, launcher):
+    (toy.folder / "site.pl").symlink_to(KALDI_RUN)
+    for job in (2, 4):
+        (toy.folder / f"fail.{job}").touch()
+    toy("--nj", 5, "--cmd", launcher, status=2)
+    assert "disk 2 is on fire" in toy.printed
+    assert "log/third.txt.2.log" in toy.printed
+    assert not (toy.exp / "third.txt").exists()
+    for job in (2, 4):
+        (toy.folder / f"fail.{job}").unlink()
+    repeated = sorted(os.path.basename(path) for path in toy("--nj", 5, "--cmd", launcher))
+    assert repeated == ["2.third.txt", "4.third.txt", "fourth", "scratch"]
+    tests = [line.split()[1] for line in (toy.exp / "third.txt").read_text().splitlines()]
+    assert tests == [f"test{job}" for job in range(1, 6)]
+    assert not list((toy.exp / "work").iterdir())
+
+
+def test_finished_jobs_are_not_reused_under_another_setting(toy):
+    (toy.folder / "fail.2").touch()
+    toy("--nj", 2, "--cmd", KALDI_RUN, status=2)
+    assert len(toy("--nj", 2, "--cmd", KALDI_RUN, "--size", 9, status=2)) == 2
+
+
+def test_a_launcher_that_runs_nothing_has_failed(toy):
+    toy()
+    toy("--cmd", "true", "--size", 5, status=2)
+    assert toy("--size", 5) == ["third.txt"]
+
+
+@pytest.mark.parametrize("options", [[], ["--nj", 2], ["--nj", 2, "--cmd", KALDI_RUN]])
+def test_a_signal_to_the_recipe_ends_its_jobs(toy, options):
+    (toy.folder / "hang").touch()
+    process = start(*toy.words, *options, cwd=toy.folder)
+    pid = started_job(toy.folder / "pid.1")
+    process.terminate()
+    assert "interrupted" in process.communicate()[0]
+    assert process.returncode == 128 + signal.SIGTERM
+    wait_until(lambda: has_ended(pid))
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (["--sise", 3], "'--sise' is not an option"),
+        (["stray"], "'stray' is not an option"),
+        (["--size"], "--size needs a value"),
+        (["--nj", 0], "whole number"),
+        (["--size", "a[$(touch x)]"], "whole number"),
+        (["--colours", "red,pink"], "'pink' is not one of red,tan"),
+        (["--loud=maybe"], "not one of true|false"),
+        (["--data", "in put"], "is not a folder"),
+        (["--exp", ""], "--exp is required"),
+        (["--exp", "in put"], "cannot write"),
+        (["--stage", 3, "--stop-stage", 1], "is after"),
+        (["--cmd", "absent.pl --mem 1G"], "--cmd"),
+    ],
+)
+def test_mistaken_options_are_explained(toy, options, advice):
+    assert toy(*options, status=2) == []
+    assert advice in toy.printed
+
+
+def test_a_folder_with_its_own_path_sh_is_left_alone(toy):
+    (toy.folder / "path.sh").write_text("mine")
+    toy("--exp", ".", status=2)
+    assert (toy.folder / "path.sh").read_text() == "mine"
+
+
+def test_help_shows_the_defaults(toy):
+    assert toy("--help") == []
+    assert "A count [4]" in toy.printed
