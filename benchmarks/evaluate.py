@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Row, compare, have_kaldi, kaldi, sbesv, shell, words
+from benchmarks.harness import Cost, Row, compare, have_kaldi, kaldi, sbesv, shell, words
 from sbesv.io.scores import write_scores
 from sbesv.io.trials import Trials, write_pairs
 
@@ -45,8 +45,8 @@ def _row(stage: str, folder: Path, scores: Path, join: str) -> Row:
         assert abs(eer - peer) <= 100 / figures["targets"] + 0.001, (eer, peer)  # Kaldi does not interpolate.
         return f"EER {eer:.3f} % and {peer:.3f} %"
 
-    def peer() -> object:
-        return shell(f"export LC_ALL=C; {join} | {kaldi('compute-eer', '-')} > {words(theirs)}")
+    def peer() -> Cost:  # Kaldi reads /dev/stdin three times as fast as it reads `-`.
+        return shell(f"export LC_ALL=C; {join} | {kaldi('compute-eer', '/dev/stdin')} > {words(theirs)}")
 
     return compare(
         stage,

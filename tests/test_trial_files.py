@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sbesv.errors import UserError
 from sbesv.io import columns, fields
-from sbesv.io.scores import merge_scores, read_scores, write_scores
+from sbesv.io.scores import merge_scores, read_scores, read_scores_for, write_scores
 from sbesv.io.trials import Trials, read_trials
 from sbesv.parallel import Job
 
@@ -184,6 +184,13 @@ def test_find_agrees_with_a_dictionary(rows):
     held, wanted = whole.select(cells[1:]), whole.select(cells[::-2])
     places = {pair: row for row, pair in enumerate(pairs(held))}
     assert held.find(wanted).tolist() == [places.get(pair, -1) for pair in pairs(wanted)]
+
+
+def test_long_shuffled_list_is_joined(tmp_path):
+    trials = Trials.cross(list(map(str, range(300))), list(map(str, range(1000))))
+    order = np.random.default_rng(0).permutation(len(trials))
+    write_scores(tmp_path / "s", trials.select(order), order / 1000)
+    assert np.array_equal(read_scores_for(tmp_path / "s", trials, "t")[0], np.arange(len(trials)) / 1000)
 
 
 @pytest.mark.parametrize("suffix", [".txt", ".h5"])

@@ -13,7 +13,7 @@ from sbesv.parallel import thread_map
 
 MAX_LINE = 4096  # Characters; bytes where they are not ASCII.
 
-_BLOCK = 1 << 20
+_BLOCK = 1 << 21
 _MARGIN = "~" * WINDOW
 _HEADING = re.compile(
     r"(model|enrol+(ment)?|test|seg(ment)?|speaker|spk|utt(erance)?|score|llr|label|key|(target)?_?type)"
@@ -134,6 +134,7 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
 
     With `numeric`, the last column holds numbers.
     """
+    np.empty(12 * _BLOCK, np.uint8)  # Once glibc has freed this much, it reuses pages from block to block.
     vocabularies = [Vocabulary() for _ in range(max(widths) - numeric)]
 
     def parse(block: bytes) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
@@ -145,16 +146,16 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
             raise _fault(block, line, "does not end in a number") from None
         return list(map(Vocabulary.number, vocabularies, columns)), numbers, filled
 
-    text: list[bytearray] = []  # These grow in place, where joining arrays would need twice the memory.
-    numbers, filled = bytearray(), bytearray()
+    text: list[list[np.ndarray]] = []
+    numbers, filled = bytearray(), bytearray()  # They grow in place; joining arrays needs twice the memory.
     try:
         for columns, values, lines in thread_map(parse, _blocks(path)):
             if lines.any():
-                text = text or [bytearray() for _ in columns]
+                text = text or [[] for _ in columns]
                 if len(columns) != len(text):
                     raise _Fault(int(lines.argmax()), "", f"has {len(columns)} fields and not {len(text)}")
-                for whole, column in zip(text, columns, strict=True):
-                    whole += column.data
+                for parts, column in zip(text, columns, strict=True):
+                    parts.append(column)
             numbers += values.data
             filled += lines.data
     except UnicodeDecodeError as error:
@@ -165,5 +166,5 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
         number = line + 1 + len(filled)
         remedy = advice(content, first=not text and line < 5) or f"each line must be {form}"
         raise UserError(f"{path}, line {number}: {quoted}{problem}; {remedy}") from None
-    names = [Names(*one.sorted(np.frombuffer(text.pop(0), np.int32))) for one in vocabularies[: len(text)]]
+    names = [Names(*one.sorted(np.concatenate(text.pop(0)))) for one in vocabularies[: len(text)]]
     return Table(path, names, np.frombuffer(numbers), np.frombuffer(filled, bool))

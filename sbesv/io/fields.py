@@ -6,12 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbesv.parallel import spans, thread_each
+
 WINDOW = 128  # Bytes of a field that are compared in bulk. Longer fields are read one at a time.
+
+STEP = 1 << 17  # Rows that a thread works on at a time.
 
 _WORD = np.dtype("<u8")
 _SLOT_BITS = 22
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, power + 1, 1 << 64) for power in range(WINDOW // 8)], _WORD)
 _TENS = 10 ** np.arange(18, dtype=np.uint64)
+
+
+def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """values[index], on all threads. Every index must be in range."""
+    result = np.empty(len(index), values.dtype)
+    thread_each(lambda rows: values.take(index[rows], out=result[rows], mode="clip"), spans(len(index), STEP))
+    return result
 
 
 def _windows(buffer: np.ndarray, width: int, step: int, rows: np.ndarray) -> np.ndarray:
@@ -68,7 +79,7 @@ class Vocabulary:
             numbers[rows], wrong = self._guess(words.take(rows, axis=0), slots[rows])
             rows = rows[wrong]
             numbers[rows] = self._learn(fields.each(rows), slots[rows])
-        return numbers
+        return numbers.astype(np.min_scalar_type(len(self._numbers)))
 
     def _guess(self, words: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The table's numbers, and which of them are not confirmed."""
@@ -94,7 +105,9 @@ class Vocabulary:
         """The names in byte order, which no thread's timing affects, and `numbers` as positions in them."""
         names = list(self._numbers)
         order = sorted(range(len(names)), key=names.__getitem__)
-        return [names[number].decode() for number in order], np.argsort(order).astype(np.int32)[numbers]
+        return [names[number].decode() for number in order], gather(
+            np.argsort(order).astype(np.int32), numbers
+        )
 
 
 def parse_numbers(fields: Fields) -> np.ndarray:

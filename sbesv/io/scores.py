@@ -8,7 +8,7 @@ import numpy as np
 
 from sbesv.errors import UserError
 from sbesv.io.columns import advice, read_table, shorten, tally
-from sbesv.io.fields import format_numbers, round_numbers
+from sbesv.io.fields import format_numbers, gather, round_numbers
 from sbesv.io.trials import Trials, positions, write_pairs
 
 MAX_SCORE = 1e100  # Sums of squares stay finite.
@@ -103,9 +103,10 @@ def read_scores_for(path: Path, trials: Trials, source: object) -> tuple[np.ndar
             f"{path}: is missing the score of {describe(trials, missing, 'trial')} "
             f"out of the {len(trials)} in {source}; {remedy}"
         )
-    if unused := len(scored) - len(trials):
+    del scored  # A long list takes much memory.
+    if unused := len(scores) - len(trials):
         logging.getLogger("sbesv").info("%s: left out %d scores with no trial in %s", path, unused, source)
-    return scores[rows], unused
+    return gather(scores, rows), unused
 
 
 def merge_scores(paths: Sequence[Path], output: Path) -> int:

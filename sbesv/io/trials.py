@@ -10,7 +10,10 @@ import numpy as np
 from sbesv.errors import UserError
 from sbesv.io.atomic import replacing
 from sbesv.io.columns import Names, Table, advice, read_table
-from sbesv.parallel import Job, spans, thread_map
+from sbesv.io.fields import STEP, gather
+from sbesv.parallel import Job, spans, thread_each, thread_map
+
+PerRow = Callable[[slice], np.ndarray]  # Works out one value for each of a run of rows.
 
 _FORM = "`model test target|nontarget`, `1|0 model test` or `model test`"
 _LABELS = {
@@ -54,41 +57,59 @@ class Trials:
         """One job's run of the list, which may be empty."""
         return self if job.total == 1 else self.select(job.share(len(self)))
 
+    def _cells(self, rows: slice, width: int) -> np.ndarray:
+        """The trials' places in a flattened (models, width) matrix."""
+        cells = np.multiply(
+            self.model[rows], width, dtype=np.int32 if len(self.models) * width < 2**31 else np.int64
+        )
+        cells += self.test[rows]
+        return cells
+
     def repeats(self) -> np.ndarray:
         """The rows that repeat an earlier row's pair of ids."""
-        cells = _cells(self.model, self.test, len(self.tests), len(self.models) * len(self.tests))
-        ordered = np.sort(cells)
-        if not (ordered[1:] == ordered[:-1]).any():
+        cells = self._cells(slice(None), len(self.tests))
+        cells.sort()
+        if not (cells[1:] == cells[:-1]).any():
             return np.empty(0, np.int64)
-        return np.delete(np.arange(len(self)), np.unique(cells, return_index=True)[1])
+        firsts = np.unique(self._cells(slice(None), len(self.tests)), return_index=True)[1]
+        return np.delete(np.arange(len(self)), firsts)
 
     def find(self, wanted: "Trials") -> np.ndarray:
-        """The row here of each of the `wanted` pairs, or -1."""
+        """The row here of each of the `wanted` pairs, or -1. No pair may be here twice."""
         same = self.models == wanted.models and self.tests == wanted.tests
         if same and np.array_equal(self.model, wanted.model) and np.array_equal(self.test, wanted.test):
             return np.arange(len(self), dtype=np.int32)
         width = len(self.tests) + 1  # The matrix has a last row and column for the ids that are not here.
         size = (len(self.models) + 1) * width
-        held = _cells(self.model, self.test, width, size)
-        sought = _cells(
-            positions(wanted.models, self.models)[wanted.model],
-            positions(wanted.tests, self.tests)[wanted.test],
-            width,
-            size,
+        starts = positions(wanted.models, self.models) * np.int64(width)
+        columns = positions(wanted.tests, self.tests)
+
+        def held(rows: slice) -> np.ndarray:
+            return self._cells(rows, width)
+
+        def sought(rows: slice) -> np.ndarray:
+            return starts.take(wanted.model[rows]) + columns.take(wanted.test[rows])
+
+        if size <= 8 * len(self):
+            return _look_up(size, held, len(self), sought, len(wanted))
+        # The matrix is sparse, so number only the cells in use.
+        cells, numbers = np.unique(
+            np.concatenate([held(slice(None)), sought(slice(None))]), return_inverse=True
         )
-        if size > 8 * len(self):  # The matrix is sparse, so number only the cells in use.
-            cells, numbers = np.unique(np.concatenate([held, sought]), return_inverse=True)
-            size, held, sought = len(cells), numbers[: len(held)], numbers[len(held) :]
-        rows = np.full(size, -1, np.int32)
-        rows[held] = np.arange(len(held), dtype=np.int32)
-        return rows[sought]
+        here, there = np.split(numbers, [len(self)])
+        return _look_up(len(cells), here.__getitem__, len(here), there.__getitem__, len(there))
 
 
-def _cells(row: np.ndarray, column: np.ndarray, width: int, size: int) -> np.ndarray:
-    """Places in a flattened matrix of `size` cells."""
-    cells = np.multiply(row, width, dtype=np.int32 if size < 2**31 else np.int64)
-    cells += column
-    return cells
+def _look_up(size: int, held: PerRow, count: int, sought: PerRow, wanted: int) -> np.ndarray:
+    """For each of `wanted` keys below `size`, its row among `count` held keys, or -1."""
+    table, found = np.full(size, -1, np.int32), np.empty(wanted, np.int32)
+
+    def enter(rows: slice) -> None:
+        table[held(rows)] = np.arange(rows.start, rows.stop, dtype=np.int32)
+
+    thread_each(enter, spans(count, STEP))
+    thread_each(lambda rows: table.take(sought(rows), out=found[rows], mode="clip"), spans(wanted, STEP))
+    return found
 
 
 def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
@@ -105,7 +126,7 @@ def _in_use(names: list[str], index: np.ndarray) -> Names:
 
 def _labels(column: Names) -> np.ndarray:
     """1 for target, 0 for non-target and -1 for anything else."""
-    return np.array([_LABELS.get(name.lower(), -1) for name in column.names], np.int8)[column.index]
+    return gather(np.array([_LABELS.get(name.lower(), -1) for name in column.names], np.int8), column.index)
 
 
 def _unknown_labels(table: Table, rows: np.ndarray) -> UserError:
@@ -163,7 +184,7 @@ def read_labelled(path: Path) -> tuple[Trials, np.ndarray]:
     return trials, trials.target
 
 
-def write_pairs(path: Path, trials: Trials, last: Callable[[slice], np.ndarray] | None = None) -> None:
+def write_pairs(path: Path, trials: Trials, last: PerRow | None = None) -> None:
     """Write lines of `model test`, followed by the byte strings that `last` gives for those rows."""
     models = np.array([f"{name} ".encode() for name in trials.models], object)
     tests = np.array([f"{name}{' ' if last else ''}".encode() for name in trials.tests], object)

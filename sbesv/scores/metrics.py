@@ -96,13 +96,18 @@ def softplus(values: np.ndarray) -> np.ndarray:
 class Detection:
     """The scores of both classes, sorted once. Each class needs at least one."""
 
-    def __init__(self, target_scores: np.ndarray, nontarget_scores: np.ndarray) -> None:
-        self.targets = np.sort(np.asarray(target_scores, np.float64), axis=None)
-        self.nontargets = np.sort(np.asarray(nontarget_scores, np.float64), axis=None)
+    def __init__(
+        self, target_scores: np.ndarray, nontarget_scores: np.ndarray, in_place: bool = False
+    ) -> None:
+        convert = np.asarray if in_place else np.array
+        self.targets = convert(target_scores, np.float64).ravel()
+        self.nontargets = convert(nontarget_scores, np.float64).ravel()
+        self.targets.sort()
+        self.nontargets.sort()
 
     @classmethod
     def of(cls, scores: np.ndarray, target: np.ndarray) -> "Detection":
-        return cls(scores[target], scores[~target])
+        return cls(scores[target], scores[~target], in_place=True)
 
     @cached_property
     def cuts(self) -> np.ndarray:
