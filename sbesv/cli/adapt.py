@@ -30,14 +30,15 @@ def adapt(relevance: float, spk2utt: Path | None, job: Job, ubm: Path, feats: Pa
 
     from sbesv.gmm.adapt import supervector
     from sbesv.io.archive import Archive, create
-    from sbesv.io.gmms import group_stats, read_groups, read_ubm_for
+    from sbesv.io.gmms import Group, group_stats, read_groups, read_ubm_for
 
     model, source = Archive(ubm, "ubm"), Archive(feats, "features")
     gmm = read_ubm_for(model, source)
     groups = read_groups(source, spk2utt)
     groups = groups[job.share(len(groups))]
     rows = np.empty((1 + _WRITE_BYTES // (4 * gmm.means.size), gmm.means.size), np.float32)
-    frames, likelihood, waiting = 0, 0.0, []
+    waiting: list[Group] = []
+    frames, likelihood = 0, 0.0
     with create(
         adapted, "adapted", {"relevance": relevance, "num_gauss": gmm.size}, model.fingerprints
     ) as writer:

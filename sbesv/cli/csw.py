@@ -39,7 +39,7 @@ def _parse_also(
     "--weighting",
     type=_WEIGHTINGS,
     default="shared",
-    help="shared holds at any UBM size and test length; paper is as printed; none is the plain likelihood ratio.",
+    help="shared suits any UBM size and test length; paper is as printed; none is the plain ratio.",
 )
 @click.option("--eta", type=_ETA, default=0.0, help="Weight of the residual scores in the paper's weighting.")
 @click.option(
@@ -108,11 +108,48 @@ def score_csw(
         write_scores(path, share, row)
     if outside:
         log.warning(
-            "warning: %d of %d trials have component scores below -1, outside the range of the paper's weighting, "
-            "which then rewards a worse fit; it needs long tests and a large UBM, unlike --weighting shared",
+            "warning: %d of %d trials have component scores below -1, outside the range of the paper's "
+            "weighting, which then rewards a worse fit; it needs long tests and a large UBM, "
+            "while --weighting shared does not",
             outside,
             len(share.model),
         )
     log.info(
         "scored %d trials, mean score %.4f", len(share.model), results[0].sum() / max(len(share.model), 1)
     )
+
+
+@command(
+    "plot-components", "--test-spk2utt session.spk2utt ubm.h5 models.h5 eval.h5 session.trials components.png"
+)
+@_top_c_option
+@_test_option
+@click.argument("ubm", type=INPUT)
+@click.argument("models", type=INPUT)
+@click.argument("feats", type=INPUT)
+@click.argument("trials", type=INPUT)
+@click.argument("picture", type=OUTPUT)
+def plot_components(
+    top_c: int, test_spk2utt: Path | None, ubm: Path, models: Path, feats: Path, trials: Path, picture: Path
+) -> None:
+    """Plot the distributions of dominant and residual component scores.
+
+    These are the CSW paper's figures 1 and 2, as PNG, SVG or PDF. TRIALS needs labels; a long list is
+    sampled.
+    """
+    from sbesv.gmm.plots import draw_components, sample_trials
+    from sbesv.io.gmm_trials import Scorer
+    from sbesv.io.trials import read_labelled
+    from sbesv.scores.figure import figure, picture_format
+
+    picture_format(picture)
+    whole, target = read_labelled(trials)
+    scorer = Scorer.open(ubm, models, feats, test_spk2utt, whole, trials)
+    targets, impostors = (
+        [parts for _, parts in scorer.map(lambda parts: parts, whole.select(rows), top_c, series=True)]
+        for rows in sample_trials(whole.test, target, scorer.ubm.size)
+    )
+    with figure(picture, (10, 7.5)) as drawing:
+        draw_components(drawing, targets, impostors)
+    counts = (sum(len(parts.ratios) for parts in side) for side in (targets, impostors))
+    log.info("plotted %d target and %d impostor trials to %s", *counts, picture)

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sbesv.gmm.kernels import add_by_component, dominant_components
-from sbesv.gmm.shortlist import Shortlist
+from sbesv.gmm.shortlist import Models, Shortlist
 from sbesv.parallel import spans
 
 _BLOCK_VALUES = 1 << 16
+_SATURATION = 16  # Test frames at which a component has half of the say that it can ever have.
+_DIVERGENCE_POWER = 0.75  # 1/2 would even out the models' impostor spreads, and 1 their target means.
+_LEAST_DIVERGENCE = 1e-5  # A model that is the UBM scores 0.
 
 
 class Weighting(NamedTuple):
@@ -31,12 +34,14 @@ class Series(NamedTuple):
 class ComponentScores:
     """One test against M models, component by component.
 
-    `counts` (K,) are the frames that each component dominates under the UBM, and `ratios` (M, K) those frames'
-    part of the mean log-likelihood ratio. `ubm` and `models` are the paper's series, if they were asked for.
+    `counts` (K,) are the frames that each component dominates under the UBM, `ratios` (M, K) those frames'
+    part of the mean log-likelihood ratio, and `divergences` (M, K) the models' own. `ubm` and `models` are
+    the paper's series, which have no rows unless they were asked for.
     """
 
     counts: np.ndarray
     ratios: np.ndarray
+    divergences: np.ndarray
     ubm: Series
     models: Series
 
@@ -49,10 +54,10 @@ def _split(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def component_scores(
-    test: Iterable[Shortlist], tables: np.ndarray, chosen: np.ndarray, series: bool
+    test: Iterable[Shortlist], speakers: Models, chosen: np.ndarray, series: bool
 ) -> ComponentScores:
-    """Stream a test past the `chosen` models among `model_tables`. `series` asks for the paper's too."""
-    size = tables.shape[1]
+    """Stream a test past the `chosen` rows of `speakers`. `series` asks for the paper's series too."""
+    size = speakers.divergences.shape[1]
     counts, ratios = np.zeros(size), np.zeros((len(chosen), size))
     ubm, models = (Series(*np.zeros((2, rows * series, size))) for rows in (1, len(chosen)))
     for shortlist in test:
@@ -62,7 +67,7 @@ def component_scores(
             for part, sums in zip(ubm_parts, ubm, strict=True):
                 add_by_component(part, owners, sums)
         for span in spans(len(chosen), max(1, _BLOCK_VALUES // shortlist.logs.size)):
-            logs = shortlist.adapted_logs(tables, chosen[span])
+            logs = speakers.logs(chosen[span], shortlist)
             parts = _split(logs)
             add_by_component((parts[0] - ubm_parts[0]) + (parts[1] - ubm_parts[1]), owners, ratios[span])
             if series:
@@ -71,27 +76,31 @@ def component_scores(
                     add_by_component(part, winners, sums[span])
     for sums in (ratios, *ubm, *models):
         sums /= counts.sum()
-    return ComponentScores(counts, ratios, ubm, models)
+    return ComponentScores(counts, ratios, speakers.divergences[chosen], ubm, models)
 
 
 def _paper_totals(series: Series) -> np.ndarray:
     """(2, M): equations 15 and 16."""
-    return np.stack(
-        [
-            np.vecdot(series.dominant, np.exp(series.dominant)),
-            np.vecdot(series.residual, np.exp(-series.residual)),
-        ]
-    )
+    dominant, residual = series
+    return np.stack([np.vecdot(dominant, np.exp(dominant)), np.vecdot(residual, np.exp(-residual))])
 
 
 def out_of_range(scores: ComponentScores) -> np.ndarray:
     """(M,) whether a dominant score is below -1, where the paper's s exp(s) falls as the fit improves."""
-    return (scores.models.dominant < -1).any(1) | (scores.ubm.dominant < -1).any()
+    return np.minimum(scores.models.dominant.min(1), scores.ubm.dominant.min(initial=0)) < -1
 
 
 def _shared(scores: ComponentScores) -> np.ndarray:
-    weights = np.maximum(scores.counts, 1) ** -0.25
-    return np.vecdot(scores.ratios, weights) / np.average(weights, weights=scores.counts)
+    """A weighted mean of the components' mean ratios, scaled by the same mean of the model's divergences.
+
+    A component's frames share the session's offset, so its weight n / (n + 16) saturates with their count n.
+    Its divergence is the mean ratio that a true speaker should get there, and half an impostor's variance.
+    """
+    counts = scores.counts
+    weights = 1 / (counts + _SATURATION)
+    weights /= np.vecdot(weights, counts)
+    divergence = np.maximum(np.vecdot(scores.divergences, weights * counts), _LEAST_DIVERGENCE)
+    return np.vecdot(scores.ratios, weights * counts.sum()) / divergence**_DIVERGENCE_POWER
 
 
 def weigh(scores: ComponentScores, weightings: Sequence[Weighting]) -> np.ndarray:

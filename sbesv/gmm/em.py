@@ -12,7 +12,7 @@ from sbesv.parallel import spans, thread_map
 
 MIN_FRAMES_PER_GAUSSIAN = 10
 _SAMPLE_PER_GAUSSIAN, _SMALLEST_SAMPLE = 100, 2 * BLOCK_FRAMES
-_PASSES_PER_SPLIT = 4
+PASSES_PER_SPLIT = 4
 _DEAD_BELOW = 2.5  # Frames. Fewer cannot give a variance.
 _GRID = 2.0**-16  # float64 adds multiples of this exactly up to 2^37, which is thousands of hours.
 
@@ -87,18 +87,20 @@ def evenly(total: int, wanted: int) -> np.ndarray:
     return np.unique((np.arange(wanted) * (np.sqrt(5) - 1) / 2 % 1 * total).astype(np.int64))
 
 
+def growth_steps(size: int) -> list[int]:
+    """The sizes on the way to `size`, each about half as large again as the last."""
+    return [size] if size <= 2 else [*growth_steps(round(size / 1.5)), size]
+
+
 def grow(sample: np.ndarray, size: int, variance_floor: float) -> Gmm:
-    """A first model of (T, D) frames. From one Gaussian, each round adds half as many again and runs EM."""
+    """A first model of (T, D) frames. From one Gaussian, each step splits some and runs EM."""
     frames = sample[evenly(len(sample), sample_size(1))].astype(np.float64)
     variances = frames.var(0, keepdims=True)
     gmm = Gmm(np.ones(1), frames.mean(0, keepdims=True), np.where(variances > 0, variances, 1))
-    sizes = [size]
-    while sizes[-1] > 2:
-        sizes.append(round(sizes[-1] / 1.5))
-    for step in reversed(sizes):
+    for step in growth_steps(size):
         gmm = split(gmm, step)
         frames = sample[evenly(len(sample), sample_size(step))]
-        for _ in range(_PASSES_PER_SPLIT):
+        for _ in range(PASSES_PER_SPLIT):
             stats = expect(gmm, (frames[span] for span in spans(len(frames), BLOCK_FRAMES)))
             gmm = maximise(gmm, stats, variance_floor)
     return gmm

@@ -96,10 +96,10 @@ def fill_deviations(
     """Start each of the C T `rows` with [1, (frame - mean) * scale], for the (C, T) `components`."""
     for c in range(len(components)):
         for t in range(len(frames)):
-            k, row = components[c, t], rows[c * len(frames) + t]
-            row[0] = 1
+            k, e = components[c, t], c * len(frames) + t
+            rows[e, 0], deviations = 1, rows[e, 1:]
             for d in range(frames.shape[1]):
-                row[1 + d] = (frames[t, d] - means[k, d]) * scales[k, d]
+                deviations[d] = (frames[t, d] - means[k, d]) * scales[k, d]
 
 
 @kernel

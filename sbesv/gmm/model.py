@@ -1,5 +1,6 @@
 """The Gaussian mixture with diagonal covariances."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,14 @@ _NEVER = -1e30  # The log density of a component that only pads a row.
 def padded(size: int, multiple: int = LANES) -> int:
     """`size`, rounded up to whole vectors."""
     return size + -size % multiple
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """float32 zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + LANES, np.float32)
+    start = -memory.ctypes.data // memory.itemsize % LANES
+    return memory[start : start + size].reshape(shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +80,22 @@ class Gmm:
         return table
 
     def blocks(self, frames: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """For each run of (T, D) frames: its place, and its padded powers [1, z, z²] and log densities."""
+        """For each run of (T, D) frames: its place, and its padded powers [1, z, z²] and log densities.
+
+        The next run reuses the same memory.
+        """
         from sbesv.gmm.kernels import fill_powers
 
         frames = np.ascontiguousarray(frames, np.float32)
         if frames.shape[1:] != (self.dimension,):
             raise ValueError(f"frames of shape {frames.shape} for a GMM of {self.dimension} dimensions")
         terms, columns = self._coefficients.shape
-        for span in spans(len(frames), max(64, _BLOCK_VALUES // max(terms, columns))):
-            powers = np.zeros((span.stop - span.start, terms), np.float32)
+        step = max(1, min(len(frames), max(256, _BLOCK_VALUES // max(terms, columns))))
+        powers, logs = aligned_zeros(step, terms), aligned_zeros(step, columns)
+        for span in spans(len(frames), step):
+            rows = span.stop - span.start
             fill_powers(frames[span], self.centre, self.scale, powers)
-            yield span, powers, powers @ self._coefficients
+            yield span, powers[:rows], np.matmul(powers[:rows], self._coefficients, out=logs[:rows])
 
     def log_densities(self, frames: np.ndarray) -> np.ndarray:
         """(T, K) float32 log(w_k p_k(x_t)), weights included, of (T, D) frames."""

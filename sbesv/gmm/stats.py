@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sbesv.gmm.model import Gmm, padded
+from sbesv.gmm.model import LANES, Gmm, aligned_zeros, padded
 from sbesv.parallel import spans
 
 BLOCK_FRAMES = 1 << 13  # The most frames that are summed in float32.
@@ -39,7 +39,7 @@ def standardised_stats(gmm: Gmm, frames: np.ndarray, second_order: bool = False)
     width = split + second_order * gmm.dimension
     sums, likelihood = np.zeros((gmm.size, width)), 0.0
     for span in spans(len(frames), BLOCK_FRAMES):
-        part = np.zeros((padded(gmm.size, 32), padded(width)), np.float32)
+        part = aligned_zeros(padded(gmm.size, 2 * LANES), padded(width))
         likelihood += sum(add_moments(logs, powers, part) for _, powers, logs in gmm.blocks(frames[span]))
         sums += part[: gmm.size, :width]
     return Stats(sums[:, 0], sums[:, 1:split], sums[:, split:] if second_order else None, likelihood)
