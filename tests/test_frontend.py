@@ -225,3 +225,11 @@ def test_an_hour_is_never_held_as_samples():
 
 def test_settings_survive_json():
     assert FrontEnd(**json.loads(json.dumps(PLP.settings()))) == PLP
+
+
+@pytest.mark.parametrize("hertz", [50, 1000, 3999])
+@pytest.mark.parametrize("front", [MFCC, PLP, replace(PLP, lpc_order=23, window_type="blackman")])
+def test_a_pure_tone_beside_digital_silence_gives_finite_values(front, hertz):
+    samples = np.pad(np.sin(2 * np.pi * hertz / RATE * np.arange(RATE)), 1000)
+    for vad in (True, False):
+        assert np.abs(features(samples, front, vad=vad, use_energy=False)).max() < 20

@@ -18,7 +18,7 @@ Random = np.random.Generator
 
 _FILTER_SECONDS = 0.032
 _TELEPHONE_RATE = 8000
-CODECS = ("ULAW", "ALAW", "GSM610", "G721_32", "IMA_ADPCM")
+CODECS = ("ULAW", "ALAW", "GSM610", "IMA_ADPCM")
 _PEAK = 0.99
 
 
