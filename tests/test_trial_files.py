@@ -117,17 +117,25 @@ def test_scores_without_a_trial_are_counted(cli):
     st.lists(st.tuples(ids, ids), min_size=1, max_size=30, unique=True),
     st.sampled_from(["\n", "\r\n", "\r", " \n\n\t"]),
     st.sampled_from([7, 100, 10_000]),
-    st.sampled_from([1, 22]),
+    st.sampled_from([1, 32]),
 )
 def test_any_ids_survive_any_blocks_and_hash_collisions(folder, rows, ending, block, bits):
     (folder / "t").write_bytes(ending.join(map(" ".join, rows)).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(columns, "_BLOCK", block)
-        patch.setattr(fields, "_SLOT_BITS", bits)
+        patch.setattr(fields, "_HASH_BITS", bits)
         trials = read_trials(folder / "t")
     assert pairs(trials) == list(map(" ".join, rows))
     assert trials.models == sorted({model for model, _ in rows})
     assert trials.target is None
+
+
+def test_runs_of_ids_that_differ_only_at_the_end(tmp_path):
+    models = ["m" * size + end for size in (7, 8, 127, 128, 300) for end in ("", "a", "b")]
+    lines = [f"{model} {test}" for model in models[:6] for test in range(200)]
+    lines += [f"{model} x{test}" for model in models[6:] for test in range(3)]
+    (tmp_path / "t").write_text("\n".join(lines))
+    assert pairs(read_trials(tmp_path / "t")) == lines
 
 
 def test_line_numbers_hold_across_blocks(cli, monkeypatch):

@@ -13,7 +13,7 @@ from sbesv.parallel import thread_map
 
 MAX_LINE = 4096  # Characters; bytes where they are not ASCII.
 
-_BLOCK = 1 << 21
+_BLOCK = 1 << 20
 _MARGIN = "~" * WINDOW
 _HEADING = re.compile(
     r"(model|enrol+(ment)?|test|seg(ment)?|speaker|spk|utt(erance)?|score|llr|label|key|(target)?_?type)"
@@ -134,7 +134,7 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
 
     With `numeric`, the last column holds numbers.
     """
-    np.empty(12 * _BLOCK, np.uint8)  # Once glibc has freed this much, it reuses pages from block to block.
+    np.empty(24 * _BLOCK, np.uint8)  # Once glibc has freed this much, it reuses pages from block to block.
     vocabularies = [Vocabulary() for _ in range(max(widths) - numeric)]
 
     def parse(block: bytes) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ WINDOW = 128  # Bytes of a field that are compared in bulk. Longer fields are re
 STEP = 1 << 17  # Rows that a thread works on at a time.
 
 _WORD = np.dtype("<u8")
-_SLOT_BITS = 22
+_HASH_BITS = 32
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, power + 1, 1 << 64) for power in range(WINDOW // 8)], _WORD)
 _TENS = 10 ** np.arange(18, dtype=np.uint64)
 
@@ -25,10 +25,10 @@ def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     return result
 
 
-def _windows(buffer: np.ndarray, width: int, step: int, rows: np.ndarray) -> np.ndarray:
-    """(rows, width / 8) words: the `width` bytes that start at each of `rows` * `step`."""
-    windows = np.ndarray((buffer.nbytes - width) // step + 1, f"V{width}", buffer, strides=(step,))
-    return windows[rows].view(_WORD).reshape(len(rows), width // 8)
+def _windows(buffer: np.ndarray, width: int, starts: np.ndarray) -> np.ndarray:
+    """(starts, width / 8) words: the `width` bytes from each of `starts`."""
+    windows = np.ndarray(len(buffer) - width + 1, f"V{width}", buffer, strides=(1,))
+    return windows[starts].view(_WORD).reshape(len(starts), width // 8)
 
 
 def _masks(width: int) -> np.ndarray:
@@ -43,15 +43,17 @@ class Fields(NamedTuple):
     starts: np.ndarray
     lengths: np.ndarray
 
-    def each(self, rows: np.ndarray) -> list[bytes]:
-        text, starts = self.text, self.starts[rows]
-        ends = starts + self.lengths[rows]
-        return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    def select(self, rows: slice | np.ndarray) -> "Fields":
+        return Fields(self.text, self.starts[rows], self.lengths[rows])
+
+    def each(self) -> list[bytes]:
+        text, ends = self.text, self.starts + self.lengths
+        return [text[start:end] for start, end in zip(self.starts.tolist(), ends.tolist(), strict=True)]
 
     def words(self) -> np.ndarray:
         """(fields, words) of the first WINDOW bytes at most, followed by zeros."""
         width = min(int(self.lengths.max(initial=0)) // 8 * 8 + 8, WINDOW)
-        words = _windows(np.frombuffer(self.text, np.uint8), width, 1, self.starts)
+        words = _windows(np.frombuffer(self.text, np.uint8), width, self.starts)
         words &= _masks(width).view(_WORD).take(self.lengths, axis=0, mode="clip")
         return words
 
@@ -65,40 +67,42 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self._numbers: dict[bytes, int] = {}
-        self._guesses = np.zeros(1 << _SLOT_BITS, np.int32)
-        self._spellings = np.zeros(1, f"S{WINDOW}")
+        self._guesses = np.full(1, -1, np.int32)
+        self._spellings = np.zeros((WINDOW // 8, 1), _WORD)  # A column a number; the last stays blank.
         self._lock = threading.Lock()
 
     def number(self, fields: Fields) -> np.ndarray:
         words = fields.words()
-        slots = ((words ^ (words >> 29)) @ _MIXERS[: words.shape[1]] >> (64 - _SLOT_BITS)).view(np.int64)
-        numbers, wrong = self._guess(words, slots)
+        changes = fields.lengths >= WINDOW
+        changes[:1] = True
+        for column in words.T:
+            changes[1:] |= column[1:] != column[:-1]
+        if 4 * np.count_nonzero(changes) > len(changes):
+            return self._look_up(fields, words)
+        heads = np.flatnonzero(changes)  # Models and labels mostly come in long runs.
+        return self._look_up(fields.select(heads), words[heads]).repeat(np.diff(heads, append=len(changes)))
+
+    def _look_up(self, fields: Fields, words: np.ndarray) -> np.ndarray:
+        hashes = ((words ^ (words >> 29)) @ _MIXERS[: words.shape[1]] >> (64 - _HASH_BITS)).view(np.int64)
+        guesses = self._guesses
+        numbers = guesses.take(hashes & (len(guesses) - 1)).astype(np.intp)
+        wrong = fields.lengths >= WINDOW
+        for spelling, column in zip(self._spellings, words.T, strict=False):
+            wrong |= spelling.take(numbers) != column
         if len(rows := np.flatnonzero(wrong)):
-            distinct = rows[np.unique(slots[rows], return_index=True)[1]]  # A new id often fills many lines.
-            self._learn(fields.each(distinct), slots[distinct])
-            numbers[rows], wrong = self._guess(words.take(rows, axis=0), slots[rows])
-            rows = rows[wrong]
-            numbers[rows] = self._learn(fields.each(rows), slots[rows])
+            numbers[rows] = self._learn(fields.select(rows).each(), words[rows], hashes[rows])
         return numbers.astype(np.min_scalar_type(len(self._numbers)))
 
-    def _guess(self, words: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The table's numbers, and which of them are not confirmed."""
-        numbers = self._guesses.take(slots)
-        wrong = words.view(np.uint8)[:, -1] != 0  # The field fills the window, and may go on.
-        for column in (_windows(self._spellings, 8 * words.shape[1], WINDOW, numbers) != words).T:
-            wrong |= column
-        return numbers, wrong
-
-    def _learn(self, names: list[bytes], slots: np.ndarray) -> np.ndarray:
+    def _learn(self, names: list[bytes], words: np.ndarray, hashes: np.ndarray) -> np.ndarray:
         known = self._numbers
         with self._lock:
-            numbers = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
-            if len(known) > len(self._spellings):
-                grown = np.zeros(4 * len(known), self._spellings.dtype)
-                grown[: len(self._spellings)] = self._spellings
-                self._spellings = grown
-            self._spellings[numbers] = names
-            self._guesses[slots] = numbers  # Last, since other threads may be reading.
+            numbers = np.array([known.setdefault(name, len(known)) for name in names])
+            if len(known) >= (held := self._spellings.shape[1]):
+                room = 1 << len(known).bit_length()
+                self._spellings = np.pad(self._spellings, ((0, 0), (0, room - held)))
+                self._guesses = np.tile(self._guesses, 16 * room // len(self._guesses))
+            self._spellings[: words.shape[1], numbers] = words.T
+            self._guesses[hashes & (len(self._guesses) - 1)] = numbers  # Last, as other threads are reading.
         return numbers
 
     def sorted(self, numbers: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -119,7 +123,7 @@ def parse_numbers(fields: Fields) -> np.ndarray:
     buffer = np.frombuffer(fields.text, np.uint8)
     negative = buffer.take(fields.starts) == ord("-")
     lengths = fields.lengths - negative
-    words = _windows(buffer, 16, 1, fields.starts + fields.lengths - 16)
+    words = _windows(buffer, 16, fields.starts + fields.lengths - 16)
     digits = words.view(np.uint8)
     digits ^= ord("0")
     digits &= _masks(16)[:, ::-1].take(lengths, axis=0, mode="clip")
@@ -139,7 +143,7 @@ def parse_numbers(fields: Fields) -> np.ndarray:
     values *= 1 - 2 * negative.view(np.int8)
 
     rows = np.flatnonzero(~plain)
-    others = Fields(fields.text, fields.starts[rows], fields.lengths[rows]).words().view(np.uint8)
+    others = fields.select(rows).words().view(np.uint8)
     others[others == ord("_")] = ord("?")  # To NumPy, the id 103_1240 is a number.
     others[others[:, -1] != 0] = ord("?")  # So is the start of a field that is longer than the window.
     values[rows] = others.view(f"S{others.shape[1]}").ravel().astype(np.float64)
@@ -151,7 +155,7 @@ def first_non_number(fields: Fields) -> int:
 
     def fails(row: int) -> bool:
         try:
-            parse_numbers(Fields(fields.text, fields.starts[: row + 1], fields.lengths[: row + 1]))
+            parse_numbers(fields.select(slice(row + 1)))
         except ValueError:
             return True
         return False
