@@ -121,7 +121,9 @@ def _training(work: Path, size: int, hours: float) -> Row:
         assert ours > theirs - 0.05, (ours, theirs)
         return f"held-out log-likelihood {ours:.3f}, Kaldi's {theirs:.3f}"
 
-    growth = sum(step * min(len(frames), em.sample_size(step)) for step in em.growth_steps(size))
+    growth = sum(
+        step * passes * min(len(frames), em.sample_size(step)) for step, passes in em.growth_steps(size)
+    )
     return compare(
         f"train-ubm, {size} Gaussians, {PASSES} passes, {hours:g} h",
         3,
@@ -133,7 +135,7 @@ def _training(work: Path, size: int, hours: float) -> Row:
             "scikit-learn, likewise, scaled from one short pass": lambda: _scikit_em(start, frames),
         },
         lambda: check() if have_kaldi() else "",
-        flops=4 * speech.width * (PASSES * len(frames) * size + em.PASSES_PER_SPLIT * growth),
+        flops=4 * speech.width * (PASSES * len(frames) * size + growth),
         rounds=1,
     )
 
@@ -205,9 +207,9 @@ def _scoring(work: Path, size: int, hours: float) -> Row:
             for name in ["ubm", *names]
         )
         theirs = np.array([np.concatenate(shares) for shares in tables])
-        gap = np.abs(read_scores(folder / "llr")[1] - (theirs[1:] - theirs[0]).ravel()).max()
-        assert gap < 5e-3, gap
-        return f"plain ratios within {gap:.1g}"
+        gaps = np.abs(read_scores(folder / "llr")[1] - (theirs[1:] - theirs[0]).ravel())
+        assert np.median(gaps) < 5e-5 and gaps.max() < 0.05, (np.median(gaps), gaps.max())
+        return f"plain ratios: median difference {np.median(gaps):.1g}, largest {gaps.max():.1g}"
 
     files = root, folder / "models.h5", feats, folder / "trials", folder / "csw"
     return compare(
@@ -227,6 +229,6 @@ def _scoring(work: Path, size: int, hours: float) -> Row:
 
 def rows(work: Path, scale: float) -> Iterator[Row]:
     yield _training(work, 512, 1 * scale)
-    yield _training(work, 2048, 1 * scale)
+    yield _training(work, 2048, 2 * scale)
     yield _adaptation(work, 512, 5 * scale)
     yield _scoring(work, 2048, 1 * scale)

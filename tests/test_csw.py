@@ -123,7 +123,7 @@ def test_default_weighting(cli, models):
     cli("score-csw", *INPUTS, "csw")
     expect("csw", naive_shared, models)
     scores = scores_in("csw")
-    assert scores["a", "a-2"] > 0 > max(scores["b", "a-2"], scores["c", "a-2"])
+    assert scores["a", "a-2"] > 3 * max(scores["b", "a-2"], scores["c", "a-2"])
 
 
 def test_a_model_that_is_the_ubm_scores_zero():

@@ -12,7 +12,6 @@ from sbesv.parallel import spans, thread_map
 
 MIN_FRAMES_PER_GAUSSIAN = 10
 _SAMPLE_PER_GAUSSIAN, _SMALLEST_SAMPLE = 100, 2 * BLOCK_FRAMES
-PASSES_PER_SPLIT = 4
 _DEAD_BELOW = 2.5  # Frames. Fewer cannot give a variance.
 _GRID = 2.0**-16  # float64 adds multiples of this exactly up to 2^37, which is thousands of hours.
 
@@ -87,9 +86,12 @@ def evenly(total: int, wanted: int) -> np.ndarray:
     return np.unique((np.arange(wanted) * (np.sqrt(5) - 1) / 2 % 1 * total).astype(np.int64))
 
 
-def growth_steps(size: int) -> list[int]:
-    """The sizes on the way to `size`, each about half as large again as the last."""
-    return [size] if size <= 2 else [*growth_steps(round(size / 1.5)), size]
+def growth_steps(size: int) -> list[tuple[int, int]]:
+    """The sizes on the way to `size`, each half as large again as the last, and their EM passes.
+
+    Small models settle the broad layout and cost little, so they get more passes.
+    """
+    return [*(growth_steps(round(size / 1.5)) if size > 2 else []), (size, 8 if size <= 64 else 2)]
 
 
 def grow(sample: np.ndarray, size: int, variance_floor: float) -> Gmm:
@@ -97,10 +99,10 @@ def grow(sample: np.ndarray, size: int, variance_floor: float) -> Gmm:
     frames = sample[evenly(len(sample), sample_size(1))].astype(np.float64)
     variances = frames.var(0, keepdims=True)
     gmm = Gmm(np.ones(1), frames.mean(0, keepdims=True), np.where(variances > 0, variances, 1))
-    for step in growth_steps(size):
+    for step, passes in growth_steps(size):
         gmm = split(gmm, step)
         frames = sample[evenly(len(sample), sample_size(step))]
-        for _ in range(PASSES_PER_SPLIT):
+        for _ in range(passes):
             stats = expect(gmm, (frames[span] for span in spans(len(frames), BLOCK_FRAMES)))
             gmm = maximise(gmm, stats, variance_floor)
     return gmm

@@ -3,9 +3,19 @@
 import math
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from sbesv.gmm.lanes import at_least, exp2, largest, load, maximum, multiply_add, spread, store, total
+from sbesv.gmm.lanes import (
+    at_least,
+    exp2,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    multiply_add,
+    spread,
+    store,
+    total,
+)
 from sbesv.gmm.model import LANES
 from sbesv.jit import kernel
 
@@ -53,7 +63,7 @@ def add_moments(logs: np.ndarray, powers: np.ndarray, sums: np.ndarray) -> float
             bits = at_least(load(logs, t, k), spread(NEGLIGIBLE))
             bits |= at_least(load(logs, t, k + LANES), spread(NEGLIGIBLE)) << LANES
             while bits:
-                kept[count] = k + trailing_zeros(bits)
+                kept[count] = k + lowest_bit(bits)
                 kept_mass += logs[t, kept[count]]
                 count += 1
                 bits &= bits - 1
@@ -78,7 +88,7 @@ def select_best(logs: np.ndarray, components: np.ndarray, values: np.ndarray) ->
         for start in range(0, logs.shape[1], LANES):
             bits = at_least(load(logs, t, start), spread(bar))
             while bits:
-                k = start + trailing_zeros(bits)
+                k = start + lowest_bit(bits)
                 bits &= bits - 1
                 if logs[t, k] > values[t, last]:
                     c = last

@@ -126,6 +126,12 @@ def at_least(_: Any, a: Any, b: Any) -> Any:
     return _emit(types.int64(a, b), build)
 
 
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest set bit of an integer that is not 0."""
+    return _emit(bits(bits), lambda builder, x: builder.cttz(x, cgutils.true_bit))
+
+
 # 2^f for f in [0, 1], highest power first, within 2e-7.
 _POLYNOMIAL = (1.8775767e-3, 8.9893397e-3, 5.5826318e-2, 2.4015361e-1, 6.9315308e-1, 1.0)
 
