@@ -34,11 +34,11 @@ _fail() {
   die "$2 failed; the log is $PWD/$1. Mend the cause and run the recipe again"
 }
 
-# Pass on a log's warnings and its closing line.
+# A log's warnings and its closing line.
 _summarise() {
   [[ -e $1 ]] || return 0
   awk '/^sbesv [a-z0-9-]*: / { if (last ~ /warning/) print "  " last; last = $0 }
-    END { if (last) print "  " last }' "$1" >&2
+    END { if (last) print "  " last }' "$1"
 }
 
 _logged() { _watch "log/$name.log" "$@" || _fail "log/$name.log" "making ${outputs[0]}"; }
@@ -95,14 +95,15 @@ _launch() {
     [[ -s $log ]] || log=log/launcher.log
     _fail "$log" "job ${pending[*]} of $jobs for ${outputs[0]}"
   fi
-  [[ $1 == *.stats ]] || for ((job = 1; job <= jobs; job++)); do _summarise "${log/JOB/$job}"; done
+  [[ $1 == *.stats ]] || _summarise "${log/JOB/1}" >&2
+  for ((job = 2; job <= jobs; job++)); do _summarise "${log/JOB/$job}" | grep -E 'warning|skipped' >&2 || true; done
 }
 
 _as_job() {
   local work
   if [[ ${launcher[*]} == 'sbesv run-local' ]]; then # A launcher would add nothing but its start-up time.
     _logged "$@"
-    _summarise "log/$name.log"
+    _summarise "log/$name.log" >&2
   else
     rm -rf "work/$name"
     _make_work

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Steps that run only when something has changed. The working directory is the experiment folder.
 #
 #   step COMMAND...       run here
@@ -25,7 +25,6 @@ in_rounds() { _when_stale _as_rounds "$@"; }
 chain() { _when_stale _in_this_shell "$@"; }
 
 # stage NUMBER TITLE: the steps that follow belong to this stage.
-# shellcheck disable=SC2154
 stage() {
   (($1 <= stop_stage)) || exit 0
   if (($1 < stage)); then active=false; else active=true && say "Stage $1: $2"; fi

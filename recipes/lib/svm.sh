@@ -26,7 +26,7 @@ make_key() { step _make_key "$@"; }
 _make_key() {
   local key=${!#}
   rm -f "$key.new"
-  sbesv keygen "${@:1:$#-1}" "$key.new" || return
+  sbesv keygen "${@:1:$#-1}" "$key.new" 2>&1 | sed 's/\.new maps/ maps/' || return
   if [[ -f $key && $(_key_settings "$key") == "$(_key_settings "$key.new")" ]]; then
     echo "kept the existing $key, which fits" && rm "$key.new"
   else

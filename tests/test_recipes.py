@@ -1,0 +1,258 @@
+"""The three recipes, run to their tables on a few synthetic voices."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import layouts
+import numpy as np
+import pytest
+import soundfile
+from shell_helpers import AWKWARD, KALDI_RUN, ROOT, needs_slurm, shell, start, wait_until
+
+from sbesv.cli import run
+
+SYSTEMS = ["gmm-llr", "gmm-csw", "svm-clear", "svm-sbe"]
+SMALL = ["--num-gauss", 8, "--num-iters", 2]
+
+
+@pytest.fixture(scope="module")
+def voices(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("voices") / AWKWARD
+    sizes = "--background-speakers 10 --eval-speakers 6 --sessions 2 --utterances 3 --seconds 4"
+    assert run(["make-synthetic", *sizes.split(), str(folder)]) == 0
+    return folder
+
+
+def folder_recipe(voices, exp, *options, script=ROOT / "recipes/folder/run.sh"):
+    return [
+        script,
+        "--background",
+        voices / "background",
+        "--eval",
+        voices / "eval",
+        "--exp",
+        exp,
+        *SMALL,
+        *options,
+    ]
+
+
+@pytest.fixture(scope="module")
+def reference(voices, tmp_path_factory):
+    """The folder recipe as one job."""
+    exp = tmp_path_factory.mktemp("reference") / AWKWARD
+    shell(*folder_recipe(voices, exp))
+    return exp
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def scores(path):
+    return {
+        (model, test): float(score) for model, test, score in map(str.split, path.read_text().splitlines())
+    }
+
+
+def assert_same_scores(exp, reference):
+    for system in SYSTEMS:
+        expected = scores(reference / f"scores/{system}.txt")
+        assert scores(exp / f"scores/{system}.txt") == pytest.approx(expected, abs=1e-4)
+
+
+def redone(exp, *words):
+    """Run a recipe again, and return the steps that it ran."""
+    before = {path: path.stat().st_mtime_ns for path in (exp / "stamps").iterdir()}
+    shell(*words)
+    return {path.name for path in (exp / "stamps").iterdir() if before.get(path) != path.stat().st_mtime_ns}
+
+
+def test_the_folder_recipe_tells_voices_apart_and_a_rerun_does_nothing(voices, reference):
+    assert list(results(reference)) == SYSTEMS
+    trials = [line.split() for line in (reference / "trials").read_text().splitlines()]
+    assert len(trials) == 6 * 18
+    for system in SYSTEMS:
+        assert results(reference)[system]["eer"] < 35
+        assert scores(reference / f"scores/{system}.txt").keys() == {
+            (model, test) for model, test, _ in trials
+        }
+        assert system in (reference / "RESULTS.md").read_text()
+    assert (reference / "det.png").read_bytes().startswith(b"\x89PNG")
+    assert redone(reference, *folder_recipe(voices, reference)) == set()
+
+
+def test_a_copied_recipe_redoes_what_a_change_affects_and_loses_no_key(voices, reference, cli, tmp_path):
+    copy, exp, audio = tmp_path / AWKWARD, tmp_path / "exp", shutil.copytree(voices, tmp_path / "audio")
+    cli("recipe", "folder", copy)
+    words = folder_recipe(audio, exp, "--systems", "gmm-llr,svm-sbe", script=copy / "run.sh")
+    exp.mkdir()
+    shutil.copy(reference / "key", exp)
+    shell(*words)
+    assert (exp / "key").read_bytes() == (reference / "key").read_bytes()
+
+    (copy / "conf/key.conf").write_text("--bits=1024\n")
+    hashed = {
+        "key",
+        "hashes-background",
+        "hashes-enrol",
+        "hashes-test",
+        "hashes-models",
+        "scores-svm-sbe.txt",
+    }
+    assert redone(exp, *words) == {*hashed, "results.json"}
+    assert (exp / "key.~1~").read_bytes() == (reference / "key").read_bytes() != (exp / "key").read_bytes()
+
+    *_, other, changed = sorted(path for path in (audio / "eval").rglob("*") if path.is_file())
+    shutil.copy(other, changed)
+    steps = redone(exp, *words, "--systems", "gmm-llr")
+    assert {"mfcc-test", "scores-gmm-llr.txt"} <= steps
+    assert not steps & {"mfcc-enrol", "mfcc-background", "mfcc-ubm", "mfcc-models"}
+    assert list(results(exp)) == ["gmm-llr"]
+    assert os.listdir(exp / "scores") == ["gmm-llr.txt"]
+
+
+def test_jobs_under_a_kaldi_launcher_give_the_same_scores_however_often_they_are_killed(
+    voices, reference, tmp_path
+):
+    exp = tmp_path / AWKWARD
+    words = folder_recipe(
+        voices, exp, "--nj", 2, "--cmd", f"'{KALDI_RUN}' --mem 1G", "--key", reference / "key"
+    )
+    for log in ("corpus-protocol", "mfcc-enrol.2", "mfcc-ubm.2", "vectors-background", "hashes-test.merge"):
+        process = start(*words)
+        wait_until(lambda: process.poll() is not None or any(exp.glob(f"log/{log}*log")))  # noqa: B023
+        assert process.poll() is None, process.communicate()[0]
+        os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+    shell(*words)
+    assert_same_scores(exp, reference)
+
+
+@needs_slurm
+def test_slurm_gives_the_scores_of_one_job(voices, reference, tmp_path):
+    exp = tmp_path / AWKWARD
+    shell(
+        *folder_recipe(
+            voices, exp, "--nj", 2, "--cmd", "sbesv run-slurm --mem 1G", "--key", reference / "key"
+        )
+    )
+    assert_same_scores(exp, reference)
+
+
+def test_further_conditions_and_systems(voices, tmp_path):
+    systems = ["ivector-cosine", "ivector-plda"]
+    options = ["--session", "--telephone", "--systems", ",".join(systems), "--ivector-dim", 12]
+    shell(*folder_recipe(voices, tmp_path, *options))
+    for condition, targets in (("", 18), ("session", 6), ("telephone", 18)):
+        figures = results(tmp_path / condition)
+        assert [figures[system]["targets"] for system in systems] == [targets] * 2
+    assert scores(tmp_path / "telephone/scores/ivector-plda.txt") != scores(
+        tmp_path / "scores/ivector-plda.txt"
+    )
+
+
+def test_a_voxceleb_list_a_chosen_channel_and_bad_audio(voices, tmp_path):
+    audio, exp = shutil.copytree(voices, tmp_path / "audio"), tmp_path / "exp"
+    files = sorted(path for path in (audio / "eval").rglob("*") if path.is_file())[::3]
+    speech, rate = soundfile.read(files[0])
+    soundfile.write(files[0], np.stack([np.zeros_like(speech), speech], axis=1), rate)
+    soundfile.write(files[-1], np.zeros(rate), rate)
+    names = [path.relative_to(audio / "eval") for path in files]
+    pairs = [f"{int(a.parts[0] == b.parts[0])} {a} {b}\n" for a in names[::2] for b in names[1::2]]
+    (tmp_path / "list.txt").write_text("".join(pairs))
+    words = folder_recipe(
+        Path("audio"), "exp", "--trials", "list.txt", "--channel", "B", "--systems", "gmm-llr"
+    )
+
+    refusal = shell(*words, cwd=tmp_path, status=2)
+    assert files[-1].name in refusal
+    assert "--skip-bad" in refusal
+    assert not (exp / "mfcc").exists()
+    assert "left out 6 trials" in shell(*words, "--skip-bad", "--csw-paper", cwd=tmp_path)
+    assert (results(exp)["gmm-llr"]["targets"], results(exp)["gmm-llr"]["nontargets"]) == (5, 25)
+    assert "| CSW, η = 0.2 |" in (exp / "RESULTS.md").read_text()
+    assert "not run" not in (exp / "RESULTS.md").read_text()
+
+
+def test_the_yoho_recipe_fills_its_tables(voices, tmp_path):
+    corpus, exp = tmp_path / AWKWARD, tmp_path / "exp"
+    layouts.as_yoho(voices / "eval", corpus, upper=True)
+    words = [ROOT / "recipes/yoho/run.sh", "--corpus", corpus, "--exp", exp, "--num-iters", 2]
+    shell(*words, "--sizes", 4, "--deltas", 2, "--bits", 4)
+    table = (exp / "RESULTS.md").read_text()
+    assert "| Published | 3.55 |" in table
+    for folder, speakers in ((exp, 6), (exp / "disjoint", 3)):
+        figures = results(folder)
+        assert figures.keys() == {"svm-clear", "svm-sbe", "rbf-4", "rbf-32", "sbe-delta2-bpc4"}
+        for one in figures.values():
+            assert one["targets"] == 3 * speakers
+            assert f"| {one['eer']:.2f} / {one['speaker_eer']:.2f} |" in table
+        assert not (folder / "cell").exists()
+    assert results(exp)["rbf-32"]["eer"] < 35
+    assert list((exp / "leakage").glob("*.png"))
+    known, tried = (
+        {line.split()[0] for line in (exp / "disjoint" / name).read_text().splitlines()}
+        for name in ("data/background/spk2utt", "trials")
+    )
+    assert len(known) == 3
+    assert known.isdisjoint(tried)
+
+    assert "mfcc-enrol" not in redone(exp, *words, "--single")
+    assert list(results(exp)) == ["svm-clear", "svm-sbe", "rbf-32", "sbe-delta2-bpc16"]
+    assert not (exp / "disjoint/results.json").exists()
+
+
+def test_the_sre06_recipe_fills_its_tables(voices, tmp_path):
+    corpus, exp = tmp_path / AWKWARD, tmp_path / "exp"
+    trials = layouts.as_sre06(voices / "eval", corpus, all_male=True)
+    layouts.as_switchboard(voices / "background", tmp_path / "swb")
+    roots = [word for name in ("train", "test", "keys") for word in ("--corpus", corpus / name)]
+    options = ["--background", tmp_path / "swb", "--background-sides", 15, "--exp", exp, *SMALL]
+    printed = shell(ROOT / "recipes/sre06/run.sh", *roots, *options)
+    assert "2 withdrawn, 1 bad, 4 unkeyed" in printed
+    assert len((exp / "data/background/utt2spk").read_text().splitlines()) == 15
+    figures, table = results(exp), (exp / "RESULTS.md").read_text()
+    assert figures["gmm-llr"]["eer"] < 35
+    tnorm = figures["gmm-csw-eta0-tnorm"]
+    assert f"| CSW, η = 0 | {tnorm['eer']:.2f} | {100 * 0.1 * tnorm['min_dcf']:.2f} | 7.14 | 3.10 |" in table
+    assert "not run" not in table
+    lines = [line.split() for line in (exp / "nist/gmm-csw-tnorm.txt").read_text().splitlines()]
+    assert {tuple(line[4:7]) for line in lines} == {
+        (model, file, side.lower()) for model, file, side, *_ in trials
+    }
+    assert (exp / "figure3.png").exists()
+    assert (exp / "figure4.png").exists()
+
+
+@pytest.mark.parametrize("name", ["folder", "yoho", "sre06"])
+def test_a_copy_runs_and_its_edits_are_never_replaced(cli, tmp_path, name):
+    cli("recipe", name, "copy")
+    cli("recipe", name, "copy")
+    assert "--stop-stage" in shell("copy/run.sh", "--help")
+    (tmp_path / "copy/cmd.sh").write_text("mine")
+    assert "copy/cmd.sh" in cli.fails("recipe", name, "copy")
+    assert (tmp_path / "copy/cmd.sh").read_text() == "mine"
+
+
+def test_a_recipe_comes_out_of_an_installed_wheel(voices, tmp_path):
+    pip, venv = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "venv"
+    shell(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT)
+    shell(sys.executable, "-m", "venv", "--without-pip", venv)
+    shell(
+        *pip, "--python", venv / "bin/python", "install", "--no-deps", "--no-compile", *tmp_path.glob("*.whl")
+    )
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(os.path.dirname(np.__path__[0]))
+    bare = {"cwd": tmp_path, "env": {"PATH": os.defpath}}
+    shell(venv / "bin/sbesv", "recipe", "folder", "copy", **bare)
+    shell(
+        *folder_recipe(voices, "exp", "--stop-stage", 0, script="copy/run.sh"), **bare
+    )
+    assert (tmp_path / "exp/trials").exists()
+    assert sorted(os.listdir(tmp_path / "exp/conf")) == sorted(os.listdir(ROOT / "conf"))
+    assert (tmp_path / "exp/conf").resolve() == tmp_path / "copy/conf"
