@@ -12,8 +12,7 @@ from sbesv.parallel import spans
 
 _BLOCK_VALUES = 1 << 16
 _SATURATION = 16  # Test frames at which a component has half of the say that it can ever have.
-_DIVERGENCE_POWER = 0.75  # 1/2 would even out the models' impostor spreads, and 1 their target means.
-_LEAST_DIVERGENCE = 1e-5  # A model that is the UBM scores 0.
+_LEAST_SCALE = 1e-5  # A model that is the UBM scores 0.
 
 
 class Weighting(NamedTuple):
@@ -34,14 +33,15 @@ class Series(NamedTuple):
 class ComponentScores:
     """One test against M models, component by component.
 
-    `counts` (K,) are the frames that each component dominates under the UBM, `ratios` (M, K) those frames'
-    part of the mean log-likelihood ratio, and `divergences` (M, K) the models' own. `ubm` and `models` are
-    the paper's series, which have no rows unless they were asked for.
+    `counts` (K,) are the frames that each component dominates under the UBM, and `ratios` (M, K) those frames'
+    part of the mean log-likelihood ratio. `divergences` (M, K) are the models' own, and `test_divergences` (K,)
+    those of the frames' mean. `ubm` and `models` are the paper's series, with no rows unless asked for.
     """
 
     counts: np.ndarray
     ratios: np.ndarray
     divergences: np.ndarray
+    test_divergences: np.ndarray
     ubm: Series
     models: Series
 
@@ -57,12 +57,12 @@ def component_scores(
     test: Iterable[Shortlist], speakers: Models, chosen: np.ndarray, series: bool
 ) -> ComponentScores:
     """Stream a test past the `chosen` rows of `speakers`. `series` asks for the paper's series too."""
-    size = speakers.divergences.shape[1]
-    counts, ratios = np.zeros(size), np.zeros((len(chosen), size))
+    size, width = speakers.tables.shape[1:]
+    moments, ratios = np.zeros((width, size)), np.zeros((len(chosen), size))
     ubm, models = (Series(*np.zeros((2, rows * series, size))) for rows in (1, len(chosen)))
     for shortlist in test:
         owners, ubm_parts = shortlist.components[:1], _split(shortlist.logs[None])
-        counts += np.bincount(owners[0], minlength=size)
+        add_by_component(shortlist.rows[: owners.size].T.copy(), owners, moments)
         if series:
             for part, sums in zip(ubm_parts, ubm, strict=True):
                 add_by_component(part, owners, sums)
@@ -74,9 +74,11 @@ def component_scores(
                 winners = dominant_components(logs, shortlist.components)
                 for part, sums in zip(parts, models, strict=True):
                     add_by_component(part, winners, sums[span])
+    counts, deviations = moments[0].copy(), moments[1:]
+    test_divergences = np.einsum("dk,dk->k", deviations, deviations) / (2 * np.maximum(counts, 1) ** 2)
     for sums in (ratios, *ubm, *models):
         sums /= counts.sum()
-    return ComponentScores(counts, ratios, speakers.divergences[chosen], ubm, models)
+    return ComponentScores(counts, ratios, speakers.divergences[chosen], test_divergences, ubm, models)
 
 
 def _paper_totals(series: Series) -> np.ndarray:
@@ -91,16 +93,17 @@ def out_of_range(scores: ComponentScores) -> np.ndarray:
 
 
 def _shared(scores: ComponentScores) -> np.ndarray:
-    """A weighted mean of the components' mean ratios, scaled by the same mean of the model's divergences.
+    """(r + d / 2) / (d^¾ t^½), from weighted means over the components (see docs/gmm.md).
 
-    A component's frames share the session's offset, so its weight n / (n + 16) saturates with their count n.
-    Its divergence is the mean ratio that a true speaker should get there, and half an impostor's variance.
+    r is the ratio, d the model's divergence and t the test's, shrunk as by MAP. A component's frames share their
+    session's offset, so its weight n / (n + 16) saturates with their count n.
     """
     counts = scores.counts
-    weights = 1 / (counts + _SATURATION)
-    weights /= np.vecdot(weights, counts)
-    divergence = np.maximum(np.vecdot(scores.divergences, weights * counts), _LEAST_DIVERGENCE)
-    return np.vecdot(scores.ratios, weights * counts.sum()) / divergence**_DIVERGENCE_POWER
+    trust = counts / (counts + _SATURATION)
+    weights = trust / trust.sum()
+    ratio = np.vecdot(scores.ratios, weights * counts.sum() / np.maximum(counts, 1))
+    model, test = np.vecdot(scores.divergences, weights), np.vecdot(trust * scores.test_divergences, weights)
+    return (ratio + model / 2) / np.maximum(model**0.75 * test**0.5, _LEAST_SCALE)
 
 
 def weigh(scores: ComponentScores, weightings: Sequence[Weighting]) -> np.ndarray:
