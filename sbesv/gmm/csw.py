@@ -33,9 +33,10 @@ class Series(NamedTuple):
 class ComponentScores:
     """One test against M models, component by component.
 
-    `counts` (K,) are the frames that each component dominates under the UBM, and `ratios` (M, K) those frames'
-    part of the mean log-likelihood ratio. `divergences` (M, K) are the models' own, and `test_divergences` (K,)
-    those of the frames' mean. `ubm` and `models` are the paper's series, with no rows unless asked for.
+    `counts` (K,) are the frames that each component dominates under the UBM, and `ratios` (M, K) those
+    frames' part of the mean log-likelihood ratio. `divergences` (M, K) are those of the models' means from
+    the UBM's, and `test_divergences` (K,) those of the frames' means. `ubm` and `models` are the paper's
+    series, with no rows unless they were asked for.
     """
 
     counts: np.ndarray
@@ -95,8 +96,8 @@ def out_of_range(scores: ComponentScores) -> np.ndarray:
 def _shared(scores: ComponentScores) -> np.ndarray:
     """(r + d / 2) / (d^¾ t^½), from weighted means over the components (see docs/gmm.md).
 
-    r is the ratio, d the model's divergence and t the test's, shrunk as by MAP. A component's frames share their
-    session's offset, so its weight n / (n + 16) saturates with their count n.
+    r is the ratio, d the model's divergence and t the test's, shrunk as by MAP. A component's frames share
+    their session's offset, so its weight n / (n + 16) saturates with their count n.
     """
     counts = scores.counts
     trust = counts / (counts + _SATURATION)

@@ -42,7 +42,7 @@ def add_moments(logs: np.ndarray, powers: np.ndarray, sums: np.ndarray) -> float
     The likelihood counts every component; the posteriors are shared among those that are not negligible.
     """
     columns = logs.shape[1]
-    kept = np.empty(columns, np.uint32)
+    kept = np.empty(columns + 1, np.uint32)
     likelihood = 0.0
     for t in range(len(logs)):
         even, odd = load(logs, t, 0), load(logs, t, LANES)
@@ -50,24 +50,29 @@ def add_moments(logs: np.ndarray, powers: np.ndarray, sums: np.ndarray) -> float
             even, odd = maximum(even, load(logs, t, k)), maximum(odd, load(logs, t, k + LANES))
         peak = largest(maximum(even, odd))
 
-        mass = spread(0)
-        for k in range(0, columns, LANES):
-            gap = maximum(multiply_add(spread(-1), spread(peak), load(logs, t, k)), spread(-60))
-            density = exp2(multiply_add(gap, spread(_LOG2_E), spread(0)))
-            mass = multiply_add(density, spread(1), mass)
-            store(density, logs, t, k)
+        mass, count = spread(0), 0
+        for start in range(0, columns, 2 * LANES):
+            bits = 0
+            for lane in range(0, 2 * LANES, LANES):
+                gap = maximum(
+                    multiply_add(spread(-1), spread(peak), load(logs, t, start + lane)), spread(-60)
+                )
+                density = exp2(multiply_add(gap, spread(_LOG2_E), spread(0)))
+                mass = multiply_add(density, spread(1), mass)
+                store(density, logs, t, start + lane)
+                bits |= at_least(density, spread(NEGLIGIBLE)) << lane
+            while True:  # Three at a time, since a branch for each would be mispredicted.
+                for _ in range(3):
+                    kept[count] = start + lowest_bit(bits)
+                    count += bits != 0
+                    bits &= bits - 1
+                if not bits:
+                    break
         likelihood += peak + math.log(np.float64(total(mass)))
 
-        count, kept_mass = 0, np.float32(0)
-        for k in range(0, columns, 2 * LANES):
-            bits = at_least(load(logs, t, k), spread(NEGLIGIBLE))
-            bits |= at_least(load(logs, t, k + LANES), spread(NEGLIGIBLE)) << LANES
-            while bits:
-                kept[count] = k + lowest_bit(bits)
-                kept_mass += logs[t, kept[count]]
-                count += 1
-                bits &= bits - 1
-
+        kept_mass = np.float32(0)
+        for i in range(count):
+            kept_mass += logs[t, kept[i]]
         for i in range(count):
             k = kept[i]
             posterior = spread(logs[t, k] / kept_mass)

@@ -128,8 +128,8 @@ def at_least(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """The place of the lowest set bit of an integer that is not 0."""
-    return _emit(bits(bits), lambda builder, x: builder.cttz(x, cgutils.true_bit))
+    """The place of the lowest set bit of an integer; its width if it is 0."""
+    return _emit(bits(bits), lambda builder, x: builder.cttz(x, cgutils.false_bit))
 
 
 # 2^f for f in [0, 1], highest power first, within 2e-7.
