@@ -32,8 +32,8 @@ $(VENV)/.extra-%: $(VENV)/.installed
 ifeq ($(BACKGROUND)$(EVAL),)
 demo: install exp/synthetic/.made
 	@recipes/folder/run.sh --background exp/synthetic/background --eval exp/synthetic/eval \
-	  --exp "$${EXP:-exp/demo}" --num-gauss 64 \
-	  --note "Synthetic voices: these figures show that the toolkit runs, not how accurate it is on speech." \
+	  --exp "$${EXP:-exp/demo}" --num-gauss 64 --title "Synthetic voices" \
+	  --note "The voices are synthetic: these figures show that the toolkit runs, not how accurate it is on speech." \
 	  $(ARGS)
 else
 demo: install

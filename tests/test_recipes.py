@@ -179,6 +179,24 @@ def test_a_voxceleb_list_a_chosen_channel_and_bad_audio(voices, tmp_path):
     assert "not run" not in (exp / "RESULTS.md").read_text()
 
 
+def test_a_kaldi_data_directory_may_have_relative_paths_and_commands(voices, tmp_path):
+    (tmp_path / "data").mkdir()
+    files = sorted(path.relative_to(voices) for path in (voices / "background").rglob("*") if path.is_file())
+    (tmp_path / "data/wav.scp").write_text(f"a {files[0]}\nb cat {files[1]} |\nc {voices / files[2]}\n")
+    words = folder_recipe(voices, tmp_path / "exp", "--background", tmp_path / "data", "--stop-stage", 0)
+    assert "corpus/background has 3 utterances" in shell(*words, cwd=voices)
+
+
+def test_make_passes_awkward_paths_and_names_what_is_missing(voices, tmp_path):
+    make = ["make", "-C", ROOT, f"VENV={tmp_path}"]
+    assert "needs a C++ compiler" in shell(*make, "demo", "CXX=absent", status=2)
+    (tmp_path / ".installed").touch()
+    assert "needs EVAL=dir" in shell(*make, "demo", "BACKGROUND=here", status=2)
+    folders = {"BACKGROUND": voices / "background", "EVAL": voices / "eval", "EXP": tmp_path / AWKWARD}
+    shell(*make, "demo", *(f"{name}={path}" for name, path in folders.items()), "ARGS=--stop-stage 0")
+    assert (tmp_path / AWKWARD / "trials").exists()
+
+
 def test_the_yoho_recipe_fills_its_tables(voices, tmp_path):
     corpus, exp = tmp_path / AWKWARD, tmp_path / "exp"
     layouts.as_yoho(voices / "eval", corpus, upper=True)
@@ -250,9 +268,7 @@ def test_a_recipe_comes_out_of_an_installed_wheel(voices, tmp_path):
     (packages / "dependencies.pth").write_text(os.path.dirname(np.__path__[0]))
     bare = {"cwd": tmp_path, "env": {"PATH": os.defpath}}
     shell(venv / "bin/sbesv", "recipe", "folder", "copy", **bare)
-    shell(
-        *folder_recipe(voices, "exp", "--stop-stage", 0, script="copy/run.sh"), **bare
-    )
+    shell(*folder_recipe(voices, "exp", "--stop-stage", 0, script="copy/run.sh"), **bare)
     assert (tmp_path / "exp/trials").exists()
     assert sorted(os.listdir(tmp_path / "exp/conf")) == sorted(os.listdir(ROOT / "conf"))
     assert (tmp_path / "exp/conf").resolve() == tmp_path / "copy/conf"

@@ -30,7 +30,9 @@ for source in "$background" "$eval"; do
   [[ $PWD/ != "$source"/* ]] || die "--exp is inside $source, where it would be taken for a speaker; move it"
 done
 [[ $trials != "$PWD/trials" ]] || die "--trials is the file that the recipe writes; move it out of --exp"
+check_key_option
 
+# wanted NAME: whether --systems has this system, or one whose name starts so.
 wanted() { [[ ,$systems == *,$1* ]]; }
 
 # The vectors for the SVMs, from data/background, data/enrol and the test conditions' data directories:
@@ -140,4 +142,4 @@ fi
 
 stage 8 "results"
 IFS=, read -ra shown <<<"$systems"
-write_results "Speaker verification on ${eval##*/}" "${shown[@]/#/--system=}"
+write_results "${shown[@]/#/--system=}"

@@ -5,11 +5,20 @@
 prepare() {
   local table tables=()
   if [[ -f $1/wav.scp ]]; then
-    step sbesv combine-data "$1" "$2"
+    step _copy_data "$1" "from=$started_in" "$2" # A bare folder would count as an input.
   else
     for table in spk2gender SPEAKERS.TXT vox1_meta.csv vox2_meta.csv; do tables+=(-i "${1%/*}/$table"); done
     step "${tables[@]}" sbesv prepare-data "${@:3}" "$1" "$2"
   fi
+}
+
+# As in Kaldi, relative paths and commands in wav.scp start from the directory in which the recipe was started.
+_copy_data() {
+  local -x from=${2#from=} quoted
+  quoted="'${from//\'/\'\\\'\'}'"
+  sbesv combine-data "$1" "$3" && into awk '
+    /\|$/ { $0 = $1 " cd " ENVIRON["quoted"] " &&" substr($0, length($1) + 1) }
+    !/\|$/ && $2 !~ /^\// { $0 = $1 " " ENVIRON["from"] "/" substr($0, length($1) + 2) } 1' "$3/wav.scp"{,}
 }
 
 # check_audio DATA UNUSABLE: decode everything, and list the utterances that --skip-bad leaves out.

@@ -93,7 +93,7 @@ _launch() {
   if ((${#pending[@]})); then
     log=${log/JOB/${pending[0]}}
     [[ -s $log ]] || log=log/launcher.log
-    _fail "$log" "job ${pending[*]} of $jobs for ${outputs[0]}"
+    _fail "$log" "${#pending[@]} of the $jobs job(s) making ${outputs[0]}"
   fi
   [[ $1 == *.stats ]] || _summarise "${log/JOB/1}" >&2
   for ((job = 2; job <= jobs; job++)); do _summarise "${log/JOB/$job}" | grep -E 'warning|skipped' >&2 || true; done

@@ -19,14 +19,15 @@ set +u # Sites' scripts seldom allow for it.
 set -u
 
 # shellcheck disable=SC2034
-exp='' stage=0 stop_stage=9 nj=1 cmd=$train_cmd num_iters=10 skip_bad=false note=''
+exp='' stage=0 stop_stage=9 nj=1 cmd=$train_cmd num_iters=10 skip_bad=false title='Speaker verification' note=''
 
 # start_recipe HELP "$@": read the options, and move to the experiment folder.
 start_recipe() {
   read_options "$1
   --num-iters N       EM passes for each UBM
   --skip-bad          Leave out, and count, recordings that are unreadable or silent
-  --note TEXT         A line to print above the results
+  --title TEXT        The heading of the results and of their plots
+  --note TEXT         A line to print under it
   --exp PATH          The experiment folder, which takes every output (required)
   --nj N              Jobs for each heavy step; one job already uses all of this machine's cores
   --cmd LAUNCHER      Runs the jobs, such as 'sbesv run-slurm --mem 4G' or Kaldi's queue.pl
@@ -36,6 +37,8 @@ start_recipe() {
   type -P sbesv >/dev/null || die "sbesv is not on PATH; run 'make install', or add its folder in $home/path.sh"
   PATH=$(realpath -- "$(dirname -- "$(type -P sbesv)")"):$PATH
   _read_launcher
+  # shellcheck disable=SC2034
+  started_in=$PWD
   _enter_experiment
   trap '_interrupted 1' HUP
   trap '_interrupted 2' INT
@@ -64,6 +67,15 @@ _enter_experiment() {
   fi
   mkdir -p log stamps
   ln -sfn "$conf" conf
-  # shellcheck disable=SC2016
-  printf '%s\n. %q\nexport PATH=%q:$PATH\n' "$mark" "$home/path.sh" "${PATH%%:*}" >path.sh
+  { echo "$mark" && _job_environment; } >path.sh
+}
+
+# Kaldi's launchers pass on PATH alone. Jobs also need what chooses Python's libraries and their arithmetic.
+# shellcheck disable=SC2016
+_job_environment() {
+  local name
+  printf '. %q\nexport PATH=%q:$PATH\n' "$home/path.sh" "${PATH%%:*}"
+  for name in "${!PYTHON@}" "${!OPENBLAS_@}" "${!NPY_@}" "${!NUMBA_@}" "${!LD_LIBRARY_PATH@}"; do
+    [[ $name == *_THREADS ]] || printf 'export %s=%q\n' "$name" "${!name}"
+  done
 }

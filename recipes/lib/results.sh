@@ -9,7 +9,7 @@ add_layout() {
   layouts+=(--layout "$1")
 }
 
-# write_results TITLE [OPTION...]: report on the scores of this run. Any others are set aside in unused/.
+# write_results [OPTION...]: report on the scores of this run. Any others are set aside in unused/.
 write_results() {
   local at file read=()
   for at in "${condition_folders[@]}"; do
@@ -25,7 +25,7 @@ write_results() {
     read+=(-i "${at}trials")
   done
   heavy "${read[@]}" -o results.json -o RESULTS.md -o det.png \
-    sbesv report --title="$1" ${note:+--note="$note"} "${@:2}" "${layouts[@]}" \
+    sbesv report --title="$title" ${note:+--note="$note"} "$@" "${layouts[@]}" \
     --utt2spk data/enrol/utt2spk --utt2spk data/test/utt2spk .
   ! $active || cat RESULTS.md
 }

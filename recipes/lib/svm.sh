@@ -44,6 +44,10 @@ _install_key() {
 
 _copy_key() { cmp -s "$1" "$2" || { install -m 600 "$1" "$2.new" && _install_key "$2"; }; }
 
+check_key_option() {
+  [[ ! $key || $(sbesv info "$key") == 'kind: key'* ]] || die "--key: '$key' is not a key from sbesv keygen"
+}
+
 # main_key BACKGROUND: the file `key`, from --key or new.
 main_key() {
   if [[ $key ]]; then step _copy_key "$key" key; else make_key --config conf/key.conf "$1" key; fi

@@ -5,6 +5,7 @@ home=$(dirname -- "$(realpath -- "$0")")
 # shellcheck source=lib/recipe.sh
 . "$home/lib/recipe.sh"
 
+title='NIST SRE 2006, 1conv4w-1conv4w'
 corpus=() background='' gender=m skip_missing=false trn=() ndx='' answer_key='' key_columns='' model_key=''
 withdrawn_models=() withdrawn_segments=() num_gauss=2048 background_sides=1000 cohort_size=200 threshold=2.5
 
@@ -66,9 +67,10 @@ stage 5 "the paper's DET figures and NIST result files"
 heavy sbesv plot-det --title "Without T-norm" scores/gmm-{llr,csw-eta0,csw-eta0.2,csw-eta0.5,csw}.txt trials figure3.png
 heavy sbesv plot-det --title "With T-norm" scores/gmm-{llr,csw-eta0,csw}{,-tnorm}.txt trials figure4.png
 for system in gmm-{llr,csw-eta0,csw}-tnorm; do
-  step sbesv write-sre06-result --threshold "$threshold" corpus/sre06/model2gender "scores/$system.txt" "nist/$system.txt"
+  step sbesv write-sre06-result --threshold "$threshold" corpus/sre06/model2gender \
+    "scores/$system.txt" "nist/$system.txt"
 done
 add_layout figures.md sed 's|.*|![Figure 3](figure3.png) ![Figure 4](figure4.png)\n\nThe index gave &.|' corpus/counts
 
 stage 6 "results"
-write_results "NIST SRE 2006, 1conv4w-1conv4w" --utt2spk corpus/sre06/model2spk --system=gmm-{llr,csw}{,-tnorm}
+write_results --utt2spk corpus/sre06/model2spk --system=gmm-{llr,csw}{,-tnorm}

@@ -6,7 +6,7 @@ layout=$home/tables.sh
 # shellcheck source=lib/recipe.sh
 . "$home/lib/recipe.sh"
 
-corpus='' key='' single=false sizes=4,8,16,32,64,128 deltas=1,1.2,1.5,2,3 bits=4,8,16
+title=YOHO corpus='' key='' single=false sizes=4,8,16,32,64,128 deltas=1,1.2,1.5,2,3 bits=4,8,16
 
 start_recipe "Usage: $0 --corpus DIR --exp PATH [OPTION...]
 
@@ -19,12 +19,16 @@ paper's protocol, whose impostors are among the training speakers, and under one
   --deltas 1,1.2,1.5,2,3    The columns of table 2: Δ over the median distance between background vectors
   --bits 4,8,16             The rows of table 2: bits per coefficient
   --key FILE          Hash svm-sbe with this key, from an earlier run on the same corpus" "$@"
+check_key_option
 protocols=(paper disjoint)
 if $single; then protocols=(paper) sizes=32 deltas=2 bits=16; fi
 
 # use_protocol NAME: its folder ($at), and its data directories ($sets), of which $known is the background.
 use_protocol() {
-  if [[ $1 == paper ]]; then at='' known=enrol sets=(enrol test); else at=$1/ known=background sets=(background enrol test); fi
+  case $1 in
+  paper) at='' known=enrol sets=(enrol test) ;;
+  disjoint) at=disjoint/ known=background sets=(background enrol test) ;;
+  esac
 }
 
 # make_vectors GAUSSIANS FOLDER
@@ -87,7 +91,10 @@ stage 3 "sbesv's default, in the clear and hashed"
 for protocol in "${protocols[@]}"; do
   use_protocol "$protocol"
   score_svms linear "${at}vectors" "${at}scores/svm-clear.txt"
-  if [[ $at ]]; then make_key --config conf/key.conf "${at}vectors/$known.h5" "${at}key"; else main_key vectors/enrol.h5; fi
+  case $protocol in
+  paper) main_key vectors/enrol.h5 ;;
+  disjoint) make_key --config conf/key.conf disjoint/vectors/background.h5 disjoint/key ;;
+  esac
   cell "${at}vectors" hashed_cell linear "${at}key" "${at}scores/svm-sbe.txt"
 done
 
@@ -120,7 +127,8 @@ if ! $single; then
 fi
 
 stage 7 "results"
-add_layout tables.md bash "$layout" "${protocols[@]}"
+mapfile -t scored < <(printf '%s\n' "${!declared[@]}" | grep scores/ | sort)
+add_layout tables.md bash "$layout" "${scored[@]}"
 shown=(svm-clear svm-sbe rbf-32)
 [[ ! ${declared[scores/sbe-delta2-bpc16.txt]:-} ]] || shown+=(sbe-delta2-bpc16)
-write_results YOHO "${shown[@]/#/--system=}"
+write_results "${shown[@]/#/--system=}"

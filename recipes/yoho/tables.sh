@@ -1,17 +1,25 @@
 # shellcheck shell=bash
-# Print the layout of the SBE paper's tables for `sbesv report`, under each protocol that is named.
+# Print the layout of the SBE paper's tables for `sbesv report`. The arguments are the score files.
 
 declare -A published=(
   [4]='2.27 | 1.79 | 1.52 | 1.40 | 1.25' [8]='1.32 | 1.00 | 0.84 | 0.89 | 0.80' [16]='0.76 | 0.69 | 0.65 | 0.60 | 0.51'
 )
 declare -A folder=([paper]='' [disjoint]=disjoint/)
 declare -A title=([paper]="The paper's protocol" [disjoint]='Disjoint speakers')
+scored=" $* " protocols=(paper)
+[[ $scored != *' disjoint/'* ]] || protocols+=(disjoint)
 
 # row LABEL PROTOCOL SYSTEM...
 row() {
   local system
   printf '| %s |' "$1"
-  for system in "${@:3}"; do printf ' {{%s:eer}} / {{%s:speaker_eer}} |' "${folder[$2]}$system"{,}; done
+  for system in "${@:3}"; do
+    if [[ $scored == *" ${folder[$2]}scores/$system."* ]]; then
+      printf ' {{%s:eer}} / {{%s:speaker_eer}} |' "${folder[$2]}$system"{,}
+    else
+      printf ' not run |'
+    fi
+  done
   echo
 }
 
@@ -26,14 +34,14 @@ Table 1, supervectors in the clear with the RBF kernel:
 
 | Gaussians | 4 | 8 | 16 | 32 | 64 | 128 |
 |---|---|---|---|---|---|---|
-$(for protocol; do row "${title[$protocol]}" "$protocol" rbf-{4,8,16,32,64,128}; done)
+$(for protocol in "${protocols[@]}"; do row "${title[$protocol]}" "$protocol" rbf-{4,8,16,32,64,128}; done)
 | Published | 3.55 | 1.52 | 0.60 | 0.25 | 0.22 | 0.21 |
 
 Table 2, hashes of 32 Gaussians with the paper's projection, dither and kernel:
 
 | Δ / median distance | 1 | 1.2 | 1.5 | 2 | 3 |
 |---|---|---|---|---|---|
-$(for protocol; do for bpc in 4 8 16; do
+$(for protocol in "${protocols[@]}"; do for bpc in 4 8 16; do
   row "${title[$protocol]}, $bpc bits per coefficient" "$protocol" sbe-delta{1,1.2,1.5,2,3}-bpc$bpc
 done; done)
 
@@ -47,6 +55,6 @@ sbesv's default at 32 Gaussians, a linear SVM on structured hashes:
 
 | Protocol | In the clear | Hashed |
 |---|---|---|
-$(for protocol; do row "${title[$protocol]}" "$protocol" svm-clear svm-sbe; done)
+$(for protocol in "${protocols[@]}"; do row "${title[$protocol]}" "$protocol" svm-clear svm-sbe; done)
 TEXT
-[[ $# == 1 ]] || printf '\n%s\n' "The paper's figures 2 and 3 are in [leakage/](leakage/)."
+((${#protocols[@]} == 1)) || printf '\n%s\n' "The paper's figures 2 and 3 are in [leakage/](leakage/)."
