@@ -1,7 +1,9 @@
 #!/usr/bin/env perl
 # A stand-in for Kaldi's launchers, with their documented habits: every JOB is replaced, words are
-# re-quoted naively for bash, jobs get only PATH and source ./path.sh, and all of them start at once.
+# re-quoted naively for bash, the working directory is not quoted at all, jobs get only PATH and source
+# ./path.sh, and all of them start at once.
 use strict;
+use Cwd;
 use File::Basename;
 use File::Path qw(make_path);
 
@@ -16,7 +18,7 @@ for my $job ($first .. $last) {
     if ($array) { s/JOB/$job/g for $log, $command }
     make_path dirname $log;
     %ENV = (PATH => $ENV{PATH});
-    exec "bash", "-c", ". ./path.sh; ( $command ) >$log 2>&1";
+    exec "bash", "-c", "cd " . getcwd() . " && . ./path.sh && ( $command ) >$log 2>&1";
 }
 my $failed = 0;
 while (wait != -1) { $failed++ if $? }

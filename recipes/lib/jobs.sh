@@ -59,12 +59,15 @@ _make_work() {
 # shellcheck disable=SC2016
 _job_script() {
   local line=$1 function=$2 threads=$3
+  echo 'cd -P ./work/.. || exit'
   echo 'if [ -e "$0.$1.done" ]; then echo "Finished in an earlier run."; exit 0; fi'
   echo '. ./path.sh'
   echo 'export OMP_NUM_THREADS=${OMP_NUM_THREADS:-${SLURM_CPUS_ON_NODE:-${NSLOTS:-'"$threads"'}}}'
   declare -f "$function" || true
   printf '%s\n' 'set -ex' "$line" '{ set +x; } 2>/dev/null' ': >"$0.$1.done"'
 }
+
+_start_launcher() { cd -P "$launch_folder" && exec "${launcher[@]}" "$@"; }
 
 _unfinished() {
   local job
@@ -86,7 +89,7 @@ _launch() {
   fi
   _job_script "$3" "${4:-}" "$threads" >"$script"
   for job in "${pending[@]}"; do rm -f "${log/JOB/$job}"; done
-  _watch log/launcher.log "${launcher[@]}" "${words[@]}" || true
+  _watch log/launcher.log _start_launcher "${words[@]}" || true
   ls . "$work" "${outputs[@]%/*}" >/dev/null 2>&1 || true # Makes an NFS client look again.
 
   _unfinished

@@ -40,6 +40,7 @@ start_recipe() {
   # shellcheck disable=SC2034
   started_in=$PWD
   _enter_experiment
+  _choose_launch_folder
   trap '_interrupted 1' HUP
   trap '_interrupted 2' INT
   trap '_interrupted 15' TERM
@@ -61,13 +62,25 @@ _read_launcher() {
 _enter_experiment() {
   local conf=$home/conf mark='# Written by the recipe for its jobs.'
   [[ -d $conf ]] || conf=${home%/*}/conf
-  { mkdir -p -- "$exp" && cd -- "$exp" && [[ -w . ]]; } || die "--exp: cannot write to '$exp'"
+  { mkdir -p -- "$exp" && cd -P -- "$exp" && [[ -w . ]]; } || die "--exp: cannot write to '$exp'"
   if [[ -e conf && ! -L conf ]] || [[ -s path.sh && $(head -n 1 path.sh) != "$mark" ]]; then
     die "--exp: '$exp' has a conf or a path.sh of its own; name a folder for the experiment alone"
   fi
   mkdir -p log stamps
   ln -sfn "$conf" conf
   { echo "$mark" && _job_environment; } >path.sh
+}
+
+# queue.pl and slurm.pl hand their working directory to a shell unquoted. If the experiment's path would not
+# survive that, they start in a folder of links under the home folder, which the nodes also see.
+_choose_launch_folder() {
+  # shellcheck disable=SC2034
+  launch_folder=.
+  [[ ${launcher[0]} != sbesv && $PWD == *[!A-Za-z0-9/._+-]* ]] || return 0
+  launch_folder=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/sbesv-launch-$(pwd | _digest)
+  mkdir -p "$launch_folder"
+  ln -sf -t "$launch_folder" "$PWD"/{conf,log,path.sh,work}
+  trap 'rm -rf "$launch_folder"' EXIT
 }
 
 # Kaldi's launchers pass on PATH alone. Jobs also need what chooses Python's libraries and their arithmetic.
