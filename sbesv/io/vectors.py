@@ -26,3 +26,8 @@ def row_blocks(archive: Archive, share: slice = slice(None)) -> Iterator[slice]:
     step = max(1, _BLOCK_BYTES // (archive.width * archive.data.dtype.itemsize))
     for span in spans(stop - start, step) or [slice(0, 0)]:
         yield slice(start + span.start, start + span.stop)
+
+
+def sample_rows(size: int, most: int = 400) -> np.ndarray:
+    """Positions spread evenly over `size` items. The default is enough to measure typical distances."""
+    return np.linspace(0, size - 1, min(size, most)).round().astype(np.int64)

@@ -1,1 +1,3 @@
 """One SVM a speaker, and the templates that they collapse to."""
+
+DEFAULT_COST = 10.0

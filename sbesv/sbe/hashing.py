@@ -1,0 +1,89 @@
+"""Secure Binary Embeddings: q(x) = floor((A x + w) / Δ) mod 2, as packed bits."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from sbesv.parallel import spans, thread_each
+from sbesv.sbe.hadamard import BLOCK, project_and_quantise, quantise
+from sbesv.sbe.key import Key
+
+_MIXING_ROUNDS = 2
+_TASK_BITS = 1 << 20  # The unpacked bits of one task stay in cache.
+
+
+def dither(key: Key) -> np.ndarray:
+    """(bits,) w / Δ.
+
+    The paper draws it from [0, 1), half the quantiser's period, so that the share of ones in a hash gives
+    away the vector's length. Over the full period [0, 2) one hash is uniform whatever the vector.
+    """
+    period = 1 if key.dither == "paper" else 2
+    return np.frombuffer(key.stream("dither", 2 * key.bits), "<u2") * np.float32(period / 2**16)
+
+
+def secret_signs(key: Key, purpose: str, size: int) -> np.ndarray:
+    """(size,) float32 ±1."""
+    coins = np.frombuffer(key.stream(purpose, -(-size // 8)), np.uint8)
+    return 1 - 2 * np.unpackbits(coins, count=size).astype(np.float32)
+
+
+def structure(key: Key) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The structured A / Δ, for a vector padded with zeros to n values, a whole number of blocks.
+
+    Two rounds of signs (2, n), a Walsh-Hadamard transform of each block and a permutation (2, n) rotate the
+    vector. Each block of outputs is then one more transform of the next block of the rotated vector, under
+    signs of its own (bits rounded up to blocks,). The scale that makes σ = 1 is folded into the signs.
+    """
+    padded, outputs = (-(-size // BLOCK) * BLOCK for size in (key.width, key.bits))
+    ranks = np.frombuffer(key.stream("order", 8 * _MIXING_ROUNDS * padded), "<u8").reshape(-1, padded)
+    mixing = secret_signs(key, "mixing", _MIXING_ROUNDS * padded).reshape(-1, padded) * np.float32(
+        BLOCK**-0.5
+    )
+    final = secret_signs(key, "output", outputs) * np.float32((padded / BLOCK) ** 0.5 / key.delta)
+    return ranks.argsort(kind="stable").astype(np.uint32), mixing, final
+
+
+def dense_matrix(key: Key) -> np.ndarray:
+    """The paper's A / Δ, (bits, width). Each entry is one of 65,536 equally likely normal quantiles."""
+    quantiles = np.array([NormalDist().inv_cdf((level + 0.5) / 2**16) for level in range(2**16)])
+    values = (quantiles / key.delta).astype(np.float32)
+    matrix = np.empty((key.bits, key.width), np.float32)
+    for rows in spans(key.bits, 64):
+        block = matrix[rows]
+        levels = np.frombuffer(key.stream(f"rows {rows.start}", 2 * block.size), "<u2")
+        block[:] = values[levels].reshape(block.shape)
+    return matrix
+
+
+class Hasher:
+    """A key, expanded: maps (N, width) vectors to (N, ceil(bits / 8)) uint8 hashes.
+
+    `shift` moves the quantiser by that share of Δ, which the privacy audit needs to invert it.
+    """
+
+    def __init__(self, key: Key, shift: float = 0) -> None:
+        self._bits = key.bits
+        self._dither = dither(key) + np.float32(shift)
+        self._matrix = dense_matrix(key) if key.projection == "gaussian" else None
+        self._structure = structure(key)
+
+    def _unpacked(self, vectors: np.ndarray) -> np.ndarray:
+        bits = np.empty((len(vectors), self._bits), np.uint8)
+        if self._matrix is None:
+            project_and_quantise(vectors, *self._structure, self._dither, bits)
+        else:
+            for projected, row in zip(vectors @ self._matrix.T, bits, strict=True):
+                quantise(projected, self._dither, row)
+        return bits
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        vectors = np.ascontiguousarray(vectors, np.float32)
+        hashes = np.empty((len(vectors), -(-self._bits // 8)), np.uint8)
+
+        def fill(rows: slice) -> None:
+            hashes[rows] = np.packbits(self._unpacked(vectors[rows]), axis=1)
+
+        step = max(4, _TASK_BITS // self._bits) if self._matrix is None else 256  # BLAS wants many rows.
+        thread_each(fill, spans(len(vectors), step))
+        return hashes

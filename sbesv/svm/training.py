@@ -1,0 +1,79 @@
+"""One SVM a speaker against a shared background."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sbesv.parallel import thread_map
+from sbesv.svm.kernels import Kernel
+from sbesv.svm.models import Svms
+from sbesv.svm.solver import Solution, solve
+from sbesv.svm.template import collapse, mean_direction
+
+_GRAM_ROWS = 1 << 14  # The largest background whose kernel matrix is kept: 1 GiB.
+_MODEL_ROWS = 512  # About how many rows of that matrix one model needs.
+_BATCH_ROWS = 1024
+
+
+class Enrolment(NamedTuple):
+    """A speaker's items (P, width), and the background items (B,) bool that may serve as their negatives."""
+
+    items: np.ndarray
+    allowed: np.ndarray
+
+
+def _batches(enrolments: Iterable[Enrolment]) -> Iterator[list[Enrolment]]:
+    batch, rows = [], 0
+    for enrolment in enrolments:
+        batch.append(enrolment)
+        rows += max(len(enrolment.items), 8)
+        if rows >= _BATCH_ROWS:
+            yield batch
+            batch, rows = [], 0
+    if batch:
+        yield batch
+
+
+class Trainer:
+    """Trains about `models` SVMs. If they are many, the background's kernel matrix is computed once."""
+
+    def __init__(self, background: np.ndarray, kernel: Kernel, models: int, cost: float) -> None:
+        self._background, self._kernel, self._cost = background, kernel, cost
+        worthwhile = len(background) <= min(_GRAM_ROWS, 2 * _MODEL_ROWS * models)
+        self._gram = kernel.matrix(background, background) if worthwhile else None
+
+    def _rows(self, rows: np.ndarray) -> np.ndarray:
+        if self._gram is None:
+            return self._kernel(self._background[rows], self._background)
+        return self._gram[rows]
+
+    def _solve(self, task: tuple[Enrolment, np.ndarray]) -> Solution:
+        (items, allowed), cross = task
+        return solve(self._kernel(items, items), cross, self._rows, allowed, self._cost)
+
+    def _train_batch(self, batch: list[Enrolment]) -> Svms:
+        items = np.concatenate([one.items for one in batch])
+        starts = np.cumsum([0, *(len(one.items) for one in batch)])
+        crosses = np.split(self._kernel.matrix(items, self._background), starts[1:-1])
+        solutions = list(thread_map(self._solve, zip(batch, crosses, strict=True)))
+        weights = np.zeros((len(batch), len(items) + len(self._background)), np.float32)
+        for row, start, solution in zip(weights, starts, solutions, strict=False):
+            row[start : start + len(solution.positive)] = solution.positive
+            row[len(items) + solution.rows] = solution.negative
+        used = np.asarray(weights.any(axis=0))
+        support = np.concatenate([items[used[: len(items)]], self._background[used[len(items) :]]])
+        return Svms(support, weights[:, used], np.array([solution.bias for solution in solutions]))
+
+    def train(self, enrolments: Iterable[Enrolment]) -> Iterator[Svms]:
+        """The models in order, several at a time."""
+        return map(self._train_batch, _batches(enrolments))
+
+
+def train_templates(
+    background: np.ndarray, bits: int, enrolments: Iterable[Enrolment], models: int, cost: float
+) -> Iterator[np.ndarray]:
+    """The packed templates of linear SVMs on hashes, in order, several at a time."""
+    mean = mean_direction(background, bits)
+    for svms in Trainer(background, Kernel(bits=bits), models, cost).train(enrolments):
+        yield collapse(svms.weights, svms.support, mean)
