@@ -1,5 +1,6 @@
 """The `sbesv` program. Command modules import only click at the top, and the rest when a command runs."""
 
+import gc
 import logging
 import os
 import signal
@@ -128,4 +129,7 @@ def main() -> None:
     signal.signal(
         signal.SIGTERM, signal.default_int_handler
     )  # A scheduler's kill also removes temporary files.
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(500_000)  # Collecting among the objects of NumPy's and Numba's imports is wasted time,
+    status = run(sys.argv[1:])
+    gc.freeze()  # and so is collecting at exit.
+    sys.exit(status)

@@ -29,7 +29,7 @@ def adapt(relevance: float, spk2utt: Path | None, job: Job, ubm: Path, feats: Pa
     import numpy as np
 
     from sbesv.gmm.adapt import supervector
-    from sbesv.io.archive import Archive, create
+    from sbesv.io.archive import RELEVANCE, Archive, create
     from sbesv.io.gmms import Group, group_stats, read_groups, read_ubm_for
 
     model, source = Archive(ubm, "ubm"), Archive(feats, "features")
@@ -39,9 +39,8 @@ def adapt(relevance: float, spk2utt: Path | None, job: Job, ubm: Path, feats: Pa
     rows = np.empty((1 + _WRITE_BYTES // (4 * gmm.means.size), gmm.means.size), np.float32)
     waiting: list[Group] = []
     frames, likelihood = 0, 0.0
-    with create(
-        adapted, "adapted", {"relevance": relevance, "num_gauss": gmm.size}, model.fingerprints
-    ) as writer:
+    stamps = model.fingerprints | {RELEVANCE: str(relevance)}
+    with create(adapted, "adapted", {"relevance": relevance, "num_gauss": gmm.size}, stamps) as writer:
 
         def flush() -> None:
             writer.append([one.id for one in waiting], [one.speaker for one in waiting], rows[: len(waiting)])

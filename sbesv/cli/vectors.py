@@ -25,6 +25,12 @@ smoothing_option = click.option(
 @command("train-transform", "--lda-dim 150 background.ivectors.h5 lda.h5")
 @click.option("--centre/--no-centre", default=True, help="Subtract the background's mean.")
 @click.option("--nap-rank", type=_SIZE, default=0, help="Directions of within-speaker variation to remove.")
+@click.option(
+    "--whiten-rank",
+    type=_SIZE,
+    default=0,
+    help="Leading principal components to shrink to the last one's size.",
+)
 @click.option("--pca-dim", type=_SIZE, default=0, help="Principal components to keep; 0 for no PCA.")
 @click.option("--lda-dim", type=_SIZE, default=0, help="Discriminants to keep; 0 for no LDA.")
 @click.option("--wccn", is_flag=True, help="Whiten the within-speaker covariance, as LDA also does.")
@@ -34,7 +40,7 @@ smoothing_option = click.option(
 @click.argument("background", type=INPUT)
 @click.argument("transform", type=OUTPUT)
 def train_transform(utt2spk: Path | None, background: Path, transform: Path, **steps: Any) -> None:
-    """Train a chain of centring, NAP, PCA, LDA, WCCN and length normalisation.
+    """Train a chain of centring, NAP, whitening, PCA, LDA, WCCN and length normalisation.
 
     The steps run in that order. Supervectors are too long for LDA and WCCN, so give --pca-dim with those.
     """
@@ -127,8 +133,9 @@ def join_vectors(weights: list[float] | None, job: Job, parts: tuple[Path, ...],
     results = thread_map(
         lambda rows: join(list(map(read_finite, sources, positions[:, rows])), shares), blocks
     )
-    settings = {"weights": shares, "widths": [source.width for source in sources]}
-    with create(joined, "vectors", settings, joined_fingerprints(sources, shares)) as writer:
+    widths = [source.width for source in sources]
+    stamps = joined_fingerprints([source.fingerprints for source in sources], widths, shares)
+    with create(joined, "vectors", {"weights": shares, "widths": widths}, stamps) as writer:
         for rows, result in zip(progress(blocks), results, strict=True):
             writer.append(ids[rows], speakers[rows], result)
     log.info("joined %d vectors of %d values from %d systems", len(ids), width, len(parts))

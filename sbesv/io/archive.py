@@ -18,8 +18,8 @@ from sbesv.io.hdf5 import Sink
 FORMAT_VERSION = 1
 
 # What an archive was made from. Each role has a fingerprint in the header.
-FRONT_END, UBM, TRANSFORM, KEY = "front end", "UBM", "vector transform", "key"
-VECTOR_ROLES = (FRONT_END, UBM, TRANSFORM)
+FRONT_END, UBM, RELEVANCE, TRANSFORM, KEY = "front end", "UBM", "relevance factor", "vector transform", "key"
+VECTOR_ROLES = (FRONT_END, UBM, RELEVANCE, TRANSFORM)
 
 _CHUNK_BYTES = 1 << 18
 
@@ -234,6 +234,10 @@ def create(
     """Write an archive, which appears under its name only if the block succeeds."""
     if path.exists() and not path.is_file():
         raise UserError(f"{path}: is not a regular file, which an archive must be; write to a file")
+    if path.suffix != ".h5" and path.is_file() and path.stat().st_size and not is_hdf5(path):
+        raise UserError(
+            f"{path}: exists and is not an archive; check the order of the arguments, or remove it"
+        )
     with replacing(path) as temporary, Sink(temporary, "w+") as sink, ExitStack() as closing:
         with sink.guard():
             file = h5py.File(sink, "w", rdcc_nbytes=0)

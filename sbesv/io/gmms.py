@@ -26,9 +26,10 @@ def save_ubm(path: Path, ubm: Gmm, settings: Mapping[str, Any], fingerprints: Ma
     save(path, "ubm", settings, {**fingerprints, UBM: fingerprint(*arrays.values())}, **arrays)
 
 
-def read_ubm(archive: Archive) -> Gmm:
-    """The GMM in the datasets `weights`, `means` and `variances`."""
-    arrays = weights, means, variances = [archive.array(name) for name in ("weights", "means", "variances")]
+def read_ubm(archive: Archive, prefix: str = "") -> Gmm:
+    """The GMM in the datasets `weights`, `means` and `variances`, after `prefix`."""
+    names = ("weights", "means", "variances")
+    arrays = weights, means, variances = [archive.array(prefix + name) for name in names]
     if not (
         means.ndim == 2
         and means.size

@@ -1,6 +1,6 @@
 """Archives of the models that act on vectors: transforms and PLDA."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbesv.errors import UserError
-from sbesv.io.archive import TRANSFORM, VECTOR_ROLES, Archive, fingerprint, require_same, save
+from sbesv.io.archive import TRANSFORM, VECTOR_ROLES, Archive, Stamped, fingerprint, require_same, save
 from sbesv.vectors.chain import Chain
 from sbesv.vectors.plda import Plda
 from sbesv.vectors.transform import Transform
@@ -38,14 +38,16 @@ def output_fingerprints(model: Archive, role: str = CHAIN) -> dict[str, str]:
     return fingerprints
 
 
-def joined_fingerprints(parts: list[Archive], weights: list[float]) -> dict[str, str]:
-    """The fingerprints of joined vectors. A front end or UBM that all parts share is kept."""
+def joined_fingerprints(
+    parts: Sequence[Mapping[str, str]], widths: Sequence[int], weights: Sequence[float]
+) -> dict[str, str]:
+    """The fingerprints of joined vectors, from their parts'. One that all parts share is kept."""
     joined = {}
     for role in VECTOR_ROLES:
-        values = [part.fingerprints.get(role, "") for part in parts]
+        values = [part.get(role, "") for part in parts]
         if role == TRANSFORM:
             shares = [round(weight / sum(weights), 9) for weight in weights]
-            joined[role] = fingerprint(values, [part.width for part in parts], shares)
+            joined[role] = fingerprint(values, list(widths), shares)
         elif any(values):
             joined[role] = values[0] if len(set(values)) == 1 else fingerprint(values)
     return joined
@@ -69,7 +71,7 @@ def _require_valid(archive: Archive, row: np.ndarray, matrices: list[np.ndarray]
         raise UserError(f"{archive.path}: does not hold a valid {archive.kind} model; make or copy it again")
 
 
-def require_fit(model: Archive, width: int, vectors: Archive) -> None:
+def require_fit(model: Stamped, width: int, vectors: Archive) -> None:
     """Refuse vectors of another making than those of `model`, which have `width` values."""
     require_same(model, vectors, *VECTOR_ROLES)
     if width != vectors.width:

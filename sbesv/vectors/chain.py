@@ -16,6 +16,7 @@ class Chain:
 
     centre: bool = True
     nap_rank: int = 0
+    whiten_rank: int = 0
     pca_dim: int = 0
     lda_dim: int = 0
     wccn: bool = False
@@ -31,6 +32,10 @@ def train_transform(vectors: Labelled, chain: Chain) -> Transform:
         nuisance = leading_directions(vectors.through(transform), chain.nap_rank)
         _require_size(vectors, "--nap-rank", chain.nap_rank, len(nuisance))
         transform = replace(transform, nuisance=nuisance)
+    if chain.whiten_rank:
+        shrinking = _shrinking(vectors.through(transform).pooled(), chain.whiten_rank)
+        earlier = [] if transform.nuisance is None else [transform.nuisance]
+        transform = replace(transform, nuisance=np.concatenate([*earlier, shrinking]))
     if chain.pca_dim:
         axes = leading_directions(vectors.through(transform).pooled(), chain.pca_dim)
         _require_size(vectors, "--pca-dim", chain.pca_dim, len(axes))
@@ -39,6 +44,17 @@ def train_transform(vectors: Labelled, chain: Chain) -> Transform:
         transform = transform.then(_discriminants(vectors.through(transform), chain))
     mean = transform.mean if chain.centre else np.zeros_like(transform.mean)
     return replace(transform, mean=mean, length_norm=chain.length_norm)
+
+
+def _shrinking(vectors: Labelled, rank: int) -> np.ndarray:
+    """(R, D) V, such that I - V'V shrinks the R leading principal components to the variance of the last.
+
+    Without it a few directions, such as sex and channel, decide the distances. It needs no labels.
+    """
+    axes = leading_directions(vectors, rank)
+    _require_size(vectors, "--whiten-rank", rank, len(axes))
+    spreads = np.concatenate(list(vectors.map(lambda _, block: block @ axes.T))).std(axis=0)
+    return axes * np.sqrt(1 - spreads.min() / spreads)[:, None]
 
 
 def _discriminants(vectors: Labelled, chain: Chain) -> np.ndarray:
@@ -60,6 +76,7 @@ def _check(vectors: Labelled, chain: Chain) -> None:
         vectors.require_repeats("NAP, LDA or WCCN")
     _require_size(vectors, "--nap-rank", chain.nap_rank, min(vectors.freedom, vectors.width - 1))
     left = min(len(vectors.classes) - 1, vectors.width) - chain.nap_rank
+    _require_size(vectors, "--whiten-rank", chain.whiten_rank, left)
     _require_size(vectors, "--pca-dim", chain.pca_dim, left)
     _require_size(vectors, "--lda-dim", chain.lda_dim, min(len(vectors.counts) - 1, chain.pca_dim or left))
 

@@ -1,4 +1,4 @@
-"""A trained chain of centring, NAP, PCA, LDA, WCCN and length normalisation, folded into a few arrays."""
+"""A trained chain of centring, NAP, whitening, PCA, LDA, WCCN and length normalisation, as a few arrays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from sbesv.vectors.geometry import unit_length
 class Transform:
     """y = P (I - V'V) (x - mean), then scaled to length 1 if `length_norm`. The arrays are float32.
 
-    mean: (D,). nuisance: V, (R, D) orthonormal rows. projection: P, (E, D). None leaves a step out.
+    mean: (D,). nuisance: V, (R, D) orthogonal rows, of length 1 for NAP and less for whitening.
+    projection: P, (E, D). None leaves a step out.
     """
 
     mean: np.ndarray

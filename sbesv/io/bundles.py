@@ -1,0 +1,96 @@
+"""Bundle archives, and the recipe's archives from which one is assembled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sbesv.deploy.bundle import Bundle, Part, Speech
+from sbesv.errors import UserError
+from sbesv.features.frontend import FrontEnd
+from sbesv.io.archive import RELEVANCE, VECTOR_ROLES, Archive, create, require_same
+from sbesv.io.datadir import Utterance
+from sbesv.io.features import read_front_end
+from sbesv.io.gmms import read_ubm, read_ubm_for
+from sbesv.io.recordings import extract_utterance
+from sbesv.io.transforms import joined_fingerprints
+from sbesv.parallel import spans
+from sbesv.vectors.transform import Transform
+
+_BLOCK_ROWS = 128
+
+
+class _Expected(NamedTuple):
+    path: Path
+    fingerprints: Mapping[str, str]
+
+
+def read_parts(features: Sequence[Path], ubms: Sequence[Path], vectors: Archive) -> tuple[list[Part], float]:
+    """The parts in pairs of feature and UBM archives, and the relevance factor, which must give `vectors`."""
+    weights = vectors.settings.get("weights", [1.0])
+    relevance = vectors.fingerprints.get(RELEVANCE, "")
+    if {len(features), len(ubms)} != {len(weights)} or "." not in relevance:
+        raise UserError(
+            f"{vectors.path}: must come from `adapt`, or from `join-vectors` with one relevance factor, and "
+            f"have a --feats and a --ubm for each of its {len(weights)} parts"
+        )
+    parts, stamps = [], []
+    for feats_path, ubm_path, weight in zip(features, ubms, weights, strict=True):
+        feats, ubm = Archive(feats_path, "features"), Archive(ubm_path, "ubm")
+        parts.append(Part(read_front_end(feats), read_ubm_for(ubm, feats), weight))
+        stamps.append(ubm.fingerprints | {RELEVANCE: relevance})
+    widths = [part.ubm.means.size for part in parts]
+    expected = joined_fingerprints(stamps, widths, weights) if len(parts) > 1 else stamps[0]
+    require_same(_Expected(Path(" + ".join(map(str, ubms))), expected), vectors, *VECTOR_ROLES)
+    return parts, float(relevance)
+
+
+def write_bundle(path: Path, bundle: Bundle, impostors: np.ndarray, fingerprints: Mapping[str, str]) -> None:
+    """`impostors` are (N, D) transformed vectors. They are stored at half precision, without ids."""
+    parts = [{"front_end": part.front_end.settings(), "weight": part.weight} for part in bundle.parts]
+    settings = {"parts": parts, "relevance": bundle.relevance, "bits": bundle.bits, "delta": bundle.delta}
+    with create(path, "bundle", settings, fingerprints) as writer:
+        for number, part in enumerate(bundle.parts):
+            for name in ("weights", "means", "variances"):
+                writer.put(f"ubm{number}.{name}", getattr(part.ubm, name))
+        for name, values in (bundle.transform.to_arrays() if bundle.transform else {}).items():
+            writer.put(f"transform.{name}", values)
+        writer.put("thresholds", bundle.thresholds)
+        writer.put("impostors", impostors.astype(np.float16))
+
+
+def read_bundle(archive: Archive) -> Bundle:
+    """All but the impostors, which only enrolment needs."""
+    settings = archive.settings
+    parts = [
+        Part(FrontEnd(**part["front_end"]), read_ubm(archive, f"ubm{number}."), part["weight"])
+        for number, part in enumerate(settings["parts"])
+    ]
+    names = (name for name in archive.names() if name.startswith("transform."))
+    arrays = {name.removeprefix("transform."): archive.array(name) for name in names}
+    transform = Transform.from_arrays(arrays) if arrays else None
+    hashing = settings["bits"], settings["delta"]
+    return Bundle(parts, settings["relevance"], transform, *hashing, archive.array("thresholds"))
+
+
+def read_impostors(archive: Archive) -> Iterator[np.ndarray]:
+    dataset = archive.dataset("impostors")
+    return (dataset[rows] for rows in spans(len(dataset), _BLOCK_ROWS))
+
+
+def read_speech(bundle: Bundle, audio: Sequence[Path], channel: str | None, least: float) -> list[Speech]:
+    """Each recording's vector. Together they must hold `least` seconds of speech; copies count once."""
+    recordings = {}
+    for path in audio:
+        utterance = Utterance.from_file(path)
+        speech = bundle.speech(
+            [extract_utterance(part.front_end, utterance, channel).frames for part in bundle.parts]
+        )
+        recordings[speech.vector.tobytes()] = speech
+    if (seconds := sum(one.seconds for one in recordings.values())) < least:
+        raise UserError(
+            f"{', '.join(map(str, audio))}: too little speech: {int(seconds * 10) / 10} s once pauses and "
+            f"copies are left out, where {least:g} s are needed; record more"
+        )
+    return list(recordings.values())
