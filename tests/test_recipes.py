@@ -146,7 +146,7 @@ def test_slurm_gives_the_scores_of_one_job(voices, reference, tmp_path):
 
 def test_further_conditions_and_systems(voices, tmp_path):
     systems = ["ivector-cosine", "ivector-plda"]
-    options = ["--session", "--telephone", "--systems", ",".join(systems), "--ivector-dim", 12]
+    options = ["--session", "--telephone", "--systems", ",".join(systems), "--ivector-dim", 12, "--nj", 2]
     shell(*folder_recipe(voices, tmp_path, *options))
     for condition, targets in (("", 18), ("session", 6), ("telephone", 18)):
         figures = results(tmp_path / condition)
