@@ -173,6 +173,7 @@ def test_a_voxceleb_list_a_chosen_channel_and_bad_audio(voices, tmp_path):
     assert files[-1].name in refusal
     assert "--skip-bad" in refusal
     assert not (exp / "mfcc").exists()
+    soundfile.write(files[-1], np.r_[np.zeros(rate), 0.5, np.zeros(rate)], rate)  # Only a click.
     assert "left out 6 trials" in shell(*words, "--skip-bad", "--csw-paper", cwd=tmp_path)
     assert (results(exp)["gmm-llr"]["targets"], results(exp)["gmm-llr"]["nontargets"]) == (5, 25)
     assert "| CSW, η = 0.2 |" in (exp / "RESULTS.md").read_text()

@@ -22,18 +22,29 @@ _copy_data() {
 }
 
 # check_audio DATA UNUSABLE: decode everything, and list the utterances that --skip-bad leaves out.
-check_audio() { heavy _list_unusable "$skip_bad" "$1" "$2"; }
-
-_list_unusable() {
-  sbesv validate-data "$2" >"$3" && return
-  [[ $? == 2 && -s $3 ]] || return 1
-  "$1" || { echo "The recipe's --skip-bad leaves them out." && return 1; }
-  echo "sbesv validate-data: warning: leaving out $(wc -l <"$3") unusable utterances of $2; see $3"
+# Only a front end can tell which have too little speech, so --skip-bad tries a small one.
+check_audio() {
+  if $skip_bad; then
+    split sbesv extract-mfcc --skip-bad --num-ceps 2 --delta-order 0 "$1" "$2.tried.h5"
+    step _list_absent "$2.tried.h5" "$1/utt2spk" "$2"
+  else
+    heavy _require_usable "$1" "$2"
+  fi
 }
+
+_list_absent() { sbesv info --ids "$1" | into awk "$_UNLISTED" /dev/stdin "$2" "$3"; }
+
+_require_usable() {
+  sbesv validate-data "$1" >"$2" && return
+  [[ ! -s $2 ]] || echo "The recipe's --skip-bad leaves them out."
+  return 1
+}
+
+_UNLISTED='FILENAME == ARGV[1] { listed[$1]; next } !($1 in listed) { print $1 }'
 
 # keep_usable DATA UNUSABLE OUT_DATA
 keep_usable() {
-  step into awk 'FILENAME == ARGV[1] { bad[$1]; next } !($1 in bad) { print $1 }' "$2" "$1/utt2spk" "$3.list"
+  step into awk "$_UNLISTED" "$2" "$1/utt2spk" "$3.list"
   step sbesv subset-data --utt-list "$3.list" "$1" "$3"
 }
 
