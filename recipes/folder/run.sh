@@ -6,15 +6,16 @@ home=$(dirname -- "$(realpath -- "$0")")
 . "$home/lib/recipe.sh"
 
 background='' eval='' trials='' channel='' key='' session=false telephone=false csw_paper=false
-systems=gmm-llr,gmm-csw,svm-clear,svm-sbe num_gauss=512 ivector_dim=100 cohort_size=200
+systems=gmm-llr,gmm-csw,svm-clear,svm-sbe num_gauss=512 ivector_dim=200 cohort_size=200 max_pieces=6000
 
-start_recipe "Usage: $0 --background DIR --eval DIR --exp PATH [OPTION...]
+start_recipe "Usage: $0 --background DIR [--eval DIR] --exp PATH [OPTION...]
 
 Train on one set of speakers, then enrol and test another. Each DIR holds SPEAKER/[SESSION/]file recordings,
 or is a Kaldi data directory. Each eval speaker is enrolled on their first session and tested on the others.
+It leaves bundle.h5, with which \`sbesv enrol\` and \`sbesv probe\` work.
 
   --background DIR    The speakers to train on (required)
-  --eval DIR          The speakers to enrol and test (required)
+  --eval DIR          The speakers to enrol and test; without them, only the bundle is made
   --trials FILE       Use this trial list, in Kaldi's or VoxCeleb's form
   --channel A|B       The side to take from two-channel recordings
   --systems gmm-llr,gmm-csw,svm-clear,svm-sbe,ivector-cosine,ivector-plda
@@ -22,35 +23,27 @@ or is a Kaldi data directory. Each eval speaker is enrolled on their first sessi
   --session           Add a condition in which a test is a whole session
   --telephone         Add a condition in which each test has been through a random telephone channel
   --csw-paper         Add the CSW paper's front end and its tables 1 and 2
-  --num-gauss N       Gaussians in the UBM
+  --num-gauss N       Gaussians in the UBM; each part of the SVMs' vectors has as many, up to 128
+  --max-pieces N      The most 5 s pieces of the background that the SVM and i-vector systems use
   --ivector-dim N     Values in an i-vector
   --cohort-size N     Background speakers in the T-norm cohort of --csw-paper
   --key FILE          Hash with this key, from an earlier run with the same background and settings" "$@"
-for source in "$background" "$eval"; do
+for source in "$background" ${eval:+"$eval"}; do
   [[ $PWD/ != "$source"/* ]] || die "--exp is inside $source, where it would be taken for a speaker; move it"
 done
 [[ $trials != "$PWD/trials" ]] || die "--trials is the file that the recipe writes; move it out of --exp"
 check_key_option
+part_gauss=$((num_gauss < 128 ? num_gauss : 128))
 
 # wanted NAME: whether --systems has this system, or one whose name starts so.
 wanted() { [[ ,$systems == *,$1* ]]; }
 
-# The vectors for the SVMs, from data/background, data/enrol and the test conditions' data directories:
-# vectors/background.h5, vectors/enrol.h5 (grouped by $enrolment) and vectors/CONDITION.h5.
-make_vectors() {
-  enrolment=enrol.spk2utt
-  background_supervectors mfcc/ubm.h5 mfcc/pieces.h5 vectors/transform.h5 vectors/background.h5
-  supervectors mfcc/ubm.h5 mfcc/enrol.h5 vectors/transform.h5 vectors/enrol.h5
-  for condition in "${conditions[@]}"; do
-    use_condition "$condition"
-    supervectors mfcc/ubm.h5 "mfcc/$audio.h5" vectors/transform.h5 "vectors/$condition.h5" \
-      ${groups:+--spk2utt "$groups"}
-  done
-}
+# mfcc NAME [OPTION...]: the GMM and i-vector systems' features of data/NAME.
+mfcc() { extract mfcc mfcc.conf "data/$1" "mfcc/$1.h5" --config conf/rate.conf "${@:2}"; }
 
 # score_svms SYSTEM FOLDER: train on a folder of vectors or hashes, and score each condition.
 score_svms() {
-  split sbesv train-svm --spk2utt "$enrolment" "$2/enrol.h5" "$2/background.h5" "$2/models.h5"
+  split sbesv train-svm --spk2utt enrol.spk2utt "$2/enrol.h5" "$2/background.h5" "$2/models.h5"
   for condition in "${conditions[@]}"; do
     use_condition "$condition"
     split sbesv score-svm "$2/models.h5" "$2/$condition.h5" "${at}trials" "${at}scores/$1.txt"
@@ -59,11 +52,21 @@ score_svms() {
 
 stage 0 "the corpus and the trials"
 prepare "$background" corpus/background ${channel:+--channel "$channel"}
-prepare "$eval" corpus/eval ${channel:+--channel "$channel"}
-step sbesv make-trials --background corpus/background ${trials:+--trials "$trials"} corpus/eval corpus/protocol
+if [[ $eval ]]; then
+  prepare "$eval" corpus/eval ${channel:+--channel "$channel"}
+  step sbesv make-trials --background corpus/background ${trials:+--trials "$trials"} corpus/eval corpus/protocol
+  check_audio corpus/eval corpus/eval.unusable
+fi
 check_audio corpus/background corpus/background.unusable
-check_audio corpus/eval corpus/eval.unusable
 keep_usable corpus/background corpus/background.unusable data/background
+if [[ ! $eval ]]; then
+  stage 4 "the bundle"
+  background_pieces "$max_pieces"
+  train_parts "$part_gauss"
+  make_bundle
+  say "The bundle is $PWD/bundle.h5"
+  exit
+fi
 apply_protocol corpus/protocol corpus/eval corpus/eval.unusable
 conditions=(test) sets=(enrol test)
 if $session; then
@@ -74,19 +77,16 @@ fi
 stage 1 "features"
 if $telephone; then
   conditions+=(telephone) sets+=(telephone)
-  spread sbesv augment-data --effects telephone --keep-ids data/test data/telephone
+  spread sbesv augment-data --config conf/rate.conf --effects telephone --keep-ids data/test data/telephone
   step into cat trials telephone/trials
 fi
-for set in background "${sets[@]}"; do extract mfcc mfcc.conf "data/$set" "mfcc/$set.h5"; done
-if wanted svm || wanted ivector; then
-  heavy sbesv cut-data --seconds 5 data/background data/pieces
-  extract mfcc mfcc.conf data/pieces mfcc/pieces.h5 --skip-bad # A piece may be all silence.
-fi
-
-stage 2 "the UBM"
-train_ubm "$num_gauss" mfcc/background.h5 mfcc/ubm.h5
+if wanted gmm || wanted ivector; then for set in background "${sets[@]}"; do mfcc "$set"; done; fi
+if wanted svm || wanted ivector; then background_pieces "$max_pieces"; fi
 
 if wanted gmm; then
+  stage 2 "the UBM"
+  train_ubm "$num_gauss" mfcc/background.h5 mfcc/ubm.h5
+
   stage 3 "GMM scores"
   enrol_gmms mfcc enrol.spk2utt enrol mfcc/models.h5
   for condition in "${conditions[@]}"; do
@@ -99,8 +99,18 @@ if wanted gmm; then
 fi
 
 if wanted svm; then
-  stage 4 "vectors for the SVMs"
-  make_vectors
+  stage 4 "vectors for the SVMs, and the bundle"
+  train_parts "$part_gauss"
+  part_vectors data/enrol vectors/enrol.h5
+  for condition in "${conditions[@]}"; do
+    use_condition "$condition"
+    part_vectors "data/$audio" "vectors/$condition.h5" ${groups:+"$groups"}
+  done
+  if (($(wc -l <data/pieces/spk2utt) < 8)); then
+    say "  no bundle, since its calibration needs 8 background speakers"
+  elif wanted svm-sbe; then
+    make_bundle
+  fi
 
   stage 5 "SVM scores"
   if wanted svm-clear; then score_svms svm-clear vectors; fi
@@ -113,9 +123,12 @@ fi
 
 if wanted ivector; then
   stage 6 "i-vector scores"
-  train_ivectors mfcc/ubm.h5 mfcc/pieces.h5
+  step sbesv combine-data data/pieces data/copies data/augmented
+  mfcc augmented --skip-bad
+  train_ubm "$part_gauss" mfcc/background.h5 ivectors/ubm.h5
+  train_ivectors ivectors/ubm.h5 mfcc/augmented.h5
   ivectors mfcc/enrol.h5 enrol
-  if wanted ivector-plda; then heavy sbesv train-plda ivectors/background.h5 ivectors/plda.h5; fi
+  if wanted ivector-plda; then heavy sbesv train-plda --smoothing 0.5 ivectors/background.h5 ivectors/plda.h5; fi
   for condition in "${conditions[@]}"; do
     use_condition "$condition"
     ivectors "mfcc/$audio.h5" "$condition" ${groups:+--spk2utt "$groups"}

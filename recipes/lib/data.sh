@@ -21,10 +21,10 @@ _copy_data() {
     !/\|$/ && $2 !~ /^\// { $0 = $1 " " ENVIRON["from"] "/" substr($0, length($1) + 2) } 1' "$3/wav.scp"{,}
 }
 
-# check_audio DATA UNUSABLE: decode everything, and list the utterances that --skip-bad leaves out.
+# check_audio DATA UNUSABLE [SKIP_BAD]: decode everything, and list the utterances that --skip-bad leaves out.
 # Only a front end can tell which have too little speech, so --skip-bad tries a small one.
 check_audio() {
-  if $skip_bad; then
+  if ${3:-$skip_bad}; then
     split sbesv extract-mfcc --skip-bad --num-ceps 2 --delta-order 0 "$1" "$2.tried.h5"
     step _list_absent "$2.tried.h5" "$1/utt2spk" "$2"
   else

@@ -11,6 +11,7 @@ home=$(realpath -- "$(dirname -- "${BASH_SOURCE[0]}")/..")
 . "$home/lib/data.sh"
 . "$home/lib/gmm.sh"
 . "$home/lib/svm.sh"
+. "$home/lib/parts.sh"
 . "$home/lib/ivector.sh"
 . "$home/lib/results.sh"
 set +u # Sites' scripts seldom allow for it.

@@ -18,7 +18,7 @@ def _files(name: str) -> dict[Path, bytes]:
     package = Path(__file__).resolve().parents[1]
     root = package / "share" if (package / "share").is_dir() else package.parent
     recipes = root / "recipes"
-    sources = [(recipes, "*.sh"), (recipes, "lib/*"), (recipes / name, "*.sh"), (root, "conf/*.conf")]
+    sources = [(recipes, "*.sh"), (recipes, "lib/*"), (recipes / name, "*.sh"), (root, "conf/**/*.conf")]
     files = {
         path.relative_to(top): path.read_bytes() for top, pattern in sources for path in top.glob(pattern)
     }

@@ -1,12 +1,13 @@
 """Transforming and joining fixed-length vectors."""
 
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 import click
 
 from sbesv.cli.base import INPUT, OUTPUT, POSITIVE, Real, command, job_option, log, progress
-from sbesv.errors import UserError
+from sbesv.errors import UserError, counted
 from sbesv.parallel import Job, spans, thread_map
 
 _SIZE = click.IntRange(0, 4096)
@@ -101,10 +102,13 @@ def _parse_weights(ctx: click.Context, param: click.Parameter, text: str | None)
     callback=_parse_weights,
     help="Each part's share of the joined vectors' cosine; equal if not given.",
 )
+@click.option("--skip-missing", is_flag=True, help="Leave out, and count, ids that some part lacks.")
 @job_option
 @click.argument("parts", type=INPUT, nargs=-1, required=True)
 @click.argument("joined", type=OUTPUT)
-def join_vectors(weights: list[float] | None, job: Job, parts: tuple[Path, ...], joined: Path) -> None:
+def join_vectors(
+    weights: list[float] | None, skip_missing: bool, job: Job, parts: tuple[Path, ...], joined: Path
+) -> None:
     """Join several systems' vectors of each id into one of length 1.
 
     All parts must have the same ids, in any order. The first gives the order and the speakers.
@@ -124,11 +128,17 @@ def join_vectors(weights: list[float] | None, job: Job, parts: tuple[Path, ...],
     if len(shares) != len(parts):
         raise UserError(f"--weights has {len(shares)} numbers for {len(parts)} archives; give one for each")
     first, *_ = sources = [Archive(path, *VECTOR_KINDS) for path in parts]
-    for source in sources:
-        first.locate(source.ids, source.path)
-    share, width = job.share(len(first.ids)), sum(source.width for source in sources)
-    positions = np.array([source.locate(first.ids, first.path)[share] for source in sources])
-    ids, speakers = first.ids[share], first.speakers[share]
+    present = [set(source.ids) for source in sources]
+    missing = set.union(*present) - set.intersection(*present)
+    if missing and skip_missing:
+        log.warning("warning: skipped %s that some part lacks", counted(sorted(missing), "id"))
+    elif missing:
+        for one, other in permutations(sources, 2):
+            one.locate(other.ids, other.path)
+    ids = [name for name in first.ids if name not in missing]
+    ids, width = ids[job.share(len(ids))], sum(source.width for source in sources)
+    positions = np.array([source.locate(ids, first.path) for source in sources])
+    speakers = [first.speakers[position] for position in positions[0]]
     blocks = spans(len(ids), block_rows(width)) or [slice(0, 0)]
     results = thread_map(
         lambda rows: join(list(map(read_finite, sources, positions[:, rows])), shares), blocks
