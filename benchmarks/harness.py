@@ -5,7 +5,6 @@ import shlex
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -53,18 +52,11 @@ def have_kaldi() -> bool:
 
 def shell(*commands: str) -> Cost:
     """Run shell commands at the same time. Memory is the sum of each one's largest process."""
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
-        jobs = [
-            subprocess.Popen(["bash", "-eo", "pipefail", "-c", line], stdout=log, stderr=log)
-            for line in commands
-        ]
-        ends = [os.wait4(job.pid, 0) for job in jobs]
-        seconds = time.perf_counter() - start
-        if any(status for _, status, _ in ends):
-            log.seek(0)
-            raise RuntimeError(f"{commands} failed:\n{log.read().decode()[-2000:]}")
-    return Cost(seconds, sum(usage.ru_maxrss for _, _, usage in ends) / 1024)
+    script = Path(__file__).with_name("measure.py")
+    result = subprocess.run([sys.executable, "-S", script, *commands], capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{commands} failed:\n{result.stderr[-2000:]}")
+    return Cost(*map(float, result.stdout.split()))
 
 
 def call(function: Callable[[], object]) -> Cost:

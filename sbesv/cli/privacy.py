@@ -11,7 +11,7 @@ from sbesv.errors import UserError
 from sbesv.sbe.key import DEFAULT_DELTA_FACTOR, MAX_BITS, default_bits
 
 _PAPER_DELTA_FACTOR = 1.2  # Impostors then lie at 0.487, where the paper holds that hashes tell nothing.
-_SWEEP_FACTORS = (0.9, 1.2, 2.0, 3.0, 6.0)
+_SWEEP_FACTORS = (1.2, 2.0, 3.0, 6.0)
 _SWEEP_DIVISORS = (16, 4)
 
 

@@ -126,7 +126,7 @@ def audit(corpus: Corpus, setting: Setting, median: float, keys: int) -> Finding
     )
     foreign_impostors, foreign_tests = map(Hasher(other), (corpus.background, corpus.vectors[corpus.tests]))
     linked, targets = len(corpus.later), corpus.targets
-    stolen, separate, renewal, sides = [], [], [], []
+    stolen, separate, renewal, sides, recoveries = [], [], [], [], []
     for key in users_keys:
         impostors, hashes = map(Hasher(key), (corpus.background, corpus.vectors))
         users = [[hashes[rows] for rows in side] for side in (corpus.enrolled, corpus.later)]
@@ -138,9 +138,10 @@ def audit(corpus: Corpus, setting: Setting, median: float, keys: int) -> Finding
         renewal.append(np.mean(foreign[targets] >= detection.false_accept_threshold(RENEWAL_RATE)))
         whole = (views.view(*side, foreign_impostors, bits) for side in zip(servers, users, strict=True))
         sides.append([views.View(*(part[:linked] for part in one)) for one in whole])
+        recoveries.append(_recoveries(corpus, key, servers[0], sides[-1][0]))
     compared = [views.compare(first[0], second[1], bits) for first, second in permutations(sides, 2)]
     link_scores = {name: np.stack([pair[name] for pair in compared]) for name in compared[0]}
-    recovered = _recoveries(corpus, key, servers[0], sides[-1][0])
+    recovered = (Recovery(*means) for means in np.mean(recoveries, axis=0).tolist())
     return Findings(
         setting, stolen, float(np.mean(separate)), float(np.mean(renewal)), link_scores, *recovered
     )

@@ -8,7 +8,7 @@ import numpy as np
 from sbesv.sbe.step import median_pair
 from sbesv.svm import DEFAULT_COST
 from sbesv.svm.kernels import Kernel
-from sbesv.svm.models import Svms, joined
+from sbesv.svm.models import Svms
 from sbesv.svm.training import Enrolment, Trainer, train_templates
 
 
@@ -29,13 +29,15 @@ def _enrolments(users: Sequence[np.ndarray], background: np.ndarray) -> list[Enr
     return [Enrolment(items, np.ones(len(background), bool)) for items in users]
 
 
-def train_svms(users: Sequence[np.ndarray], background: np.ndarray, kernel: Kernel) -> Svms:
-    return joined(Trainer(background, kernel, len(users), DEFAULT_COST).train(_enrolments(users, background)))
+def train_svms(users: Sequence[np.ndarray], background: np.ndarray, kernel: Kernel) -> list[Svms]:
+    return list(Trainer(background, kernel, len(users), DEFAULT_COST).train(_enrolments(users, background)))
 
 
-def decisions(svms: Svms, kernel: Kernel, tests: np.ndarray) -> np.ndarray:
+def decisions(batches: list[Svms], kernel: Kernel, tests: np.ndarray) -> np.ndarray:
     """(S, T) decision values."""
-    return svms.weights @ kernel.matrix(svms.support, tests) + svms.bias[:, None]
+    return np.vstack(
+        [weights @ kernel.matrix(support, tests) + bias[:, None] for support, weights, bias in batches]
+    )
 
 
 def template_server(users: Sequence[np.ndarray], background: np.ndarray, bits: int) -> Server:
@@ -57,8 +59,12 @@ def paper_server(users: Sequence[np.ndarray], background: np.ndarray, bits: int)
         1 / median_pair(Kernel(bits=bits).squared_distances(sample, sample), "the background"), bits
     )
     svms = train_svms(users, background, kernel)
-    sizes = np.abs(svms.weights)
-    statistics = np.column_stack([svms.bias, sizes.sum(axis=1), (sizes > 0).sum(axis=1)])
+    statistics = np.vstack(
+        [
+            np.c_[bias, np.abs(weights).sum(axis=1), np.count_nonzero(weights, axis=1)]
+            for _, weights, bias in svms
+        ]
+    )
     return Server(users, statistics, background, lambda tests: decisions(svms, kernel, tests))
 
 
