@@ -154,10 +154,8 @@ def test_a_tampered_probe_is_an_error(cli, voices):
 def test_the_client_makes_the_recipes_vectors(trained):
     exp = trained / "exp"
     vectors, paths = Archive(exp / "vectors/background.h5"), read_map(exp / "data/pieces/wav.scp")
-    segments = [line.split() for line in (exp / "data/pieces/segments").read_text().splitlines()]
-    whole = next(one for one in segments if sum(other[1] == one[1] for other in segments) == 1)
-    (speech,) = read_speech(read_bundle(Archive(exp / "bundle.h5")), [Path(paths[whole[1]])], None, 0)
-    assert speech.vector == pytest.approx(rows_of(vectors.path)[vectors.ids.index(whole[0])], abs=1e-4)
+    (speech,) = read_speech(read_bundle(Archive(exp / "bundle.h5")), [Path(paths[vectors.ids[0]])], None, 0)
+    assert speech.vector == pytest.approx(rows_of(vectors.path)[0], abs=1e-5)
 
 
 def test_a_bundle_of_parts_that_did_not_make_the_vectors_is_refused(cli, trained):
@@ -172,16 +170,17 @@ def test_a_bundle_of_parts_that_did_not_make_the_vectors_is_refused(cli, trained
 
 def test_long_recordings_are_weakened_by_the_stated_factor():
     random = np.random.default_rng(0)
-    voice, *impostors = unit_length(random.normal(size=(40, 4000)))
-    enrolled, test = unit_length(voice + random.normal(size=(2, 4000)) / 40).astype(np.float32)
-    key = Key(4000, 1 << 18, 4.2, secret=bytes(32))
+    voice, stranger, *impostors = unit_length(random.normal(size=(40, 40_000)))
+    enrolled, test = unit_length(voice + random.normal(size=(2, 40_000)) / 130).astype(np.float32)
+    key = Key(40_000, 1 << 18, 4.2, secret=bytes(32))
 
     def score(enrolment, probe):
         template = make_template(key, [Speech(enrolled, enrolment)], [np.array(impostors)])
-        return decision.score(template, make_probe(key, Speech(test, probe)))
+        own, other = (decision.score(template, make_probe(key, Speech(x, probe))) for x in (test, stranger))
+        return own - other
 
     full = score(ENROLMENT.reference, PROBE.reference)
     assert score(ENROLMENT.least, PROBE.least) == full
-    assert score(600, 1) / full == pytest.approx(ENROLMENT.scale(600), abs=0.04)
-    assert score(10, 600) / full == pytest.approx(PROBE.scale(600), abs=0.06)
+    assert score(600, 1) / full == pytest.approx(ENROLMENT.scale(600), abs=0.05)
+    assert score(10, 600) / full == pytest.approx(PROBE.scale(600), abs=0.05)
     assert max(ENROLMENT.scale(600), PROBE.scale(600)) < 0.9

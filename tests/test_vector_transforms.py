@@ -250,3 +250,28 @@ def test_broken_vectors_and_transforms_are_refused(cli):
         )
     save(Path("t.h5"), "transform", {}, STAMPS, **Transform(rows[0], projection=np.eye(3)).to_arrays())
     assert "t.h5: does not hold a valid" in cli.fails("transform-vectors", "t.h5", "a.h5", "out.h5")
+
+
+@pytest.mark.parametrize("width", [30, 2000])
+@pytest.mark.parametrize("nap_rank", [0, 2])
+def test_whitening_levels_the_leading_variances_and_leaves_the_rest(width, nap_rank):
+    rng = np.random.default_rng(0)
+    rows, classes = (
+        rng.normal(size=(100, width)) * np.r_[400, 300, 200, 100, 80, 60, 50, [1] * (width - 7)],
+        np.arange(100) % 9,
+    )
+    before, after = (
+        np.linalg.svd(
+            trained(rows, classes, nap_rank=nap_rank, whiten_rank=rank).apply(rows), compute_uv=False
+        )[:20]
+        for rank in (0, 4)
+    )
+    assert_allclose(after, np.minimum(before, before[3]), rtol=1e-3)
+
+
+def test_ids_that_a_part_lacks_are_skipped_only_on_request(cli):
+    write_vectors("a.h5", np.eye(3), ids=["x", "y", "z"])
+    write_vectors("b.h5", np.eye(3), ids=["z", "w", "x"])
+    assert "not in a.h5" in cli.fails("join-vectors", "a.h5", "b.h5", "ab.h5")
+    assert "skipped 2 ids (w, y)" in cli("join-vectors", "--skip-missing", "a.h5", "b.h5", "ab.h5").err
+    assert_allclose(rows_of("ab.h5") * 2**0.5, [[1, 0, 0, 0, 0, 1], [0, 0, 1, 1, 0, 0]], atol=1e-6)
