@@ -100,7 +100,8 @@ def test_adapt_gives_each_utterance_its_supervector_in_any_number_of_jobs(traine
     expected = [supervector(ubm, accumulate(ubm, frames), 16) for frames in UTTERANCES.values()]
     np.testing.assert_allclose(whole.read(), expected, atol=1e-6)
     assert (whole.ids, whole.speakers[:3]) == (list(UTTERANCES), ["a", "a", "b"])
-    assert whole.fingerprints == {FRONT_END: "mfcc", UBM: opened("ubm.h5").fingerprints[UBM]}
+    stamp = opened("ubm.h5").fingerprints[UBM]
+    assert whole.fingerprints == {FRONT_END: "mfcc", UBM: stamp, "relevance factor": "16.0"}
     for number in 1, 2, 3:
         trained("adapt", "--job", f"{number}/3", "ubm.h5", "feats.h5", f"{number}.h5")
     assert np.array_equal(np.vstack([opened(f"{number}.h5").read() for number in (1, 2, 3)]), whole.read())
