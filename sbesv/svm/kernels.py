@@ -8,6 +8,7 @@ from sbesv.parallel import spans, thread_each
 from sbesv.vectors.geometry import squared_distances
 
 _TILE = 512
+_CACHED_ROWS = 8  # Copies of so few rows stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,26 @@ class Kernel:
         )
         thread_each(fill, (tile for tile in tiles if not symmetric or tile[0].start <= tile[1].start))
         return values
+
+
+class BackgroundKernel:
+    """The (B, B) kernel among `items`, either `kept` whole or computed as it is asked for."""
+
+    def __init__(self, kernel: Kernel, items: np.ndarray, kept: bool) -> None:
+        self._kernel, self._items = kernel, items
+        self._whole = kernel.matrix(items, items) if kept else None
+
+    def among(self, rows: np.ndarray) -> np.ndarray:
+        """(R, R)."""
+        if self._whole is None:
+            return self._kernel(self._items[rows], self._items[rows])
+        return self._whole.take(rows[:, None] * len(self._items) + rows)
+
+    def weighted(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(B,) Σ_r weights[r] k(rows[r], ·)."""
+        if self._whole is None:
+            return weights @ self._kernel(self._items[rows], self._items)
+        total = np.zeros(len(self._items), np.float32)
+        for span in spans(len(rows), _CACHED_ROWS):
+            total += weights[span] @ self._whole[rows[span]]
+        return total

@@ -1,14 +1,16 @@
 """One two-class SVM from LIBSVM, which is given only the impostors that matter."""
 
-from collections.abc import Callable
 from ctypes import POINTER, c_double
 from typing import NamedTuple
 
 import numpy as np
 from libsvm import svm
 
+from sbesv.svm.kernels import BackgroundKernel
+
 _TOLERANCE = 1e-5
-_FIRST_ROWS = 384
+_FIRST_ROWS = 256
+_SLACK = 0.02  # A row this near the margin is likely to be needed again.
 _NODE = np.dtype(svm.svm_node)
 
 
@@ -45,31 +47,30 @@ def _libsvm(blocks: list[list[np.ndarray]], positives: int, cost: float) -> tupl
 def solve(
     own: np.ndarray,
     cross: np.ndarray,
-    background_rows: Callable[[np.ndarray], np.ndarray],
+    background: BackgroundKernel,
     allowed: np.ndarray,
     cost: float,
 ) -> Solution:
     """The C-SVM of P positives against the `allowed` ones, (B,) bool, of B background items.
 
-    `own` (P, P) and `cross` (P, B) are kernel values, and `background_rows` gives rows of the (B, B) kernel.
-    It solves on the nearest impostors and adds those inside the margin until there are none. The rest have
-    α = 0 and meet the optimality conditions, so this is the solution of the full problem.
+    `own` (P, P) and `cross` (P, B) are kernel values. Each round solves on the nearest impostors, and swaps
+    those that carry no weight for those inside the margin, until there are none. The rest have α = 0 and meet
+    the optimality conditions, so this is the solution of the full problem. A row is dropped only once, so the
+    rounds end.
     """
-    waiting = allowed.copy()
-    rows, kernel_rows = np.empty(0, np.intp), []
-    candidates, nearness = np.flatnonzero(waiting), cross.mean(axis=0)
+    rows, dropped = np.empty(0, np.intp), np.zeros(len(allowed), bool)
+    candidates, nearness = np.flatnonzero(allowed), cross.mean(axis=0)
     while len(candidates):
-        added = np.sort(
-            candidates[np.argsort(-nearness[candidates], kind="stable")[: _FIRST_ROWS + len(rows)]]
-        )
-        waiting[added] = False
-        rows = np.r_[rows, added]
-        kernel_rows.append(background_rows(added))
-        among = np.concatenate([part.take(rows, axis=1) for part in kernel_rows])
-        weights, bias = _libsvm([[own, cross[:, rows]], [cross[:, rows].T, among]], len(own), cost)
-        parts = [cross, *kernel_rows]
-        shares = np.split(weights.astype(np.float32), np.cumsum([len(part) for part in parts])[:-1])
-        nearness = sum(share @ part for share, part in zip(shares, parts, strict=True)) + bias
-        candidates = np.flatnonzero(waiting & (nearness > _TOLERANCE - 1))
-    positive, negative = np.split(weights, [len(own)])
-    return Solution(positive, rows[negative != 0], negative[negative != 0], bias)
+        nearest = np.argsort(-nearness[candidates], kind="stable")[: max(_FIRST_ROWS, len(rows))]
+        rows = np.sort(np.r_[rows, candidates[nearest]])
+        blocks = [[own, cross[:, rows]], [cross[:, rows].T, background.among(rows)]]
+        weights, bias = _libsvm(blocks, len(own), cost)
+        positive, negative = np.split(weights.astype(np.float32), [len(own)])
+        solution = Solution(positive, rows[negative != 0], negative[negative != 0], bias)
+        nearness = positive @ cross + background.weighted(solution.rows, solution.negative) + bias
+        inside = allowed & (nearness > _TOLERANCE - 1)
+        inside[rows] = False
+        idle = (nearness[rows] < -1 - _SLACK) & (negative == 0) & ~dropped[rows]
+        dropped[rows[idle]] = True
+        candidates, rows = np.flatnonzero(inside), rows[~idle]
+    return solution

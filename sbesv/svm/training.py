@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbesv.parallel import thread_map
-from sbesv.svm.kernels import Kernel
+from sbesv.svm.kernels import BackgroundKernel, Kernel
 from sbesv.svm.models import Svms
 from sbesv.svm.solver import Solution, solve
 from sbesv.svm.template import collapse, mean_direction
@@ -41,16 +41,11 @@ class Trainer:
     def __init__(self, background: np.ndarray, kernel: Kernel, models: int, cost: float) -> None:
         self._background, self._kernel, self._cost = background, kernel, cost
         worthwhile = len(background) <= min(_GRAM_ROWS, 2 * _MODEL_ROWS * models)
-        self._gram = kernel.matrix(background, background) if worthwhile else None
-
-    def _rows(self, rows: np.ndarray) -> np.ndarray:
-        if self._gram is None:
-            return self._kernel(self._background[rows], self._background)
-        return self._gram[rows]
+        self._gram = BackgroundKernel(kernel, background, worthwhile)
 
     def _solve(self, task: tuple[Enrolment, np.ndarray]) -> Solution:
         (items, allowed), cross = task
-        return solve(self._kernel(items, items), cross, self._rows, allowed, self._cost)
+        return solve(self._kernel(items, items), cross, self._gram, allowed, self._cost)
 
     def _train_batch(self, batch: list[Enrolment]) -> Svms:
         items = np.concatenate([one.items for one in batch])
