@@ -1,4 +1,4 @@
-"""train-svm, as a whole process from hashes, against LIBSVM when it is handed the finished kernel."""
+"""train-svm as a whole process, against precomputing the kernel through BLAS and giving LIBSVM all of it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,7 +43,11 @@ def rows(work: Path, scale: float) -> Iterator[Row]:
         np.array(source.speakers),
         read_kernel(Archive(folder / "svm.h5")),
     )
-    gram, fitted = kernel.matrix(hashes, hashes).astype(np.float64), []
+    fitted = []
+
+    def gram() -> np.ndarray:
+        signs = np.unpackbits(hashes, axis=1).astype(np.float32) * 2 - 1
+        return np.exp(np.float32(-kernel.gamma) * plain.squared_hamming(signs, signs)).astype(np.float64)
 
     def check() -> str:
         models, tests = Archive(folder / "svm.h5"), Archive(folder / "test.hashes.h5").read()[::20]
@@ -53,8 +57,8 @@ def rows(work: Path, scale: float) -> Iterator[Row]:
         return f"decision values within {gap:.4f}"
 
     peers = {
-        "LIBSVM": lambda: call(lambda: _libsvm(gram, speakers)),
-        "scikit-learn": lambda: call(lambda: fitted.append(plain.fit(gram, speakers))),
+        "LIBSVM": lambda: call(lambda: _libsvm(gram(), speakers)),
+        "scikit-learn": lambda: call(lambda: fitted.append(plain.fit(gram(), speakers))),
     }
     stage = f"train-svm, {len(set(speakers))} models, {len(hashes):,} hashes"
     yield compare(stage, 10, lambda: shell(f"{enter}; {train}"), peers, check, rounds=1)

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -35,16 +36,20 @@ def spans(size: int, step: int) -> list[slice]:
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on all threads, in order, with only a few items in flight.
 
-    BLAS runs single-threaded meanwhile, so each result is the same for any number of threads.
+    BLAS and LIBSVM run single-threaded meanwhile, so each result is the same for any number of threads.
     `function` should spend its time outside the GIL: in NumPy, BLAS or a compiled kernel.
     """
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
     threads = thread_count()
     pending: deque[Future[R]] = deque()
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+    libraries = ThreadpoolController()
+    one_openmp_thread = partial(
+        libraries.limit, limits=1, user_api="openmp"
+    )  # Each thread has its own limit.
+    with libraries.limit(limits=1), ThreadPoolExecutor(threads, initializer=one_openmp_thread) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(function, item))

@@ -1,11 +1,12 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from libsvm import svmutil
+from samples import STAMPS, rows_of, write_vectors
 from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
-from vector_data import STAMPS, rows_of, write_vectors
 
 from sbesv.io.archive import Archive
 from sbesv.io.scores import read_scores
@@ -191,6 +192,13 @@ def test_mismatches_name_both_files(cli, task):
         (*train, "bg.clear.h5", "bg.clear.h5", "m"): "15 ids (u0, u1, u2, ...) not in bg.clear.h5",
     }.items():
         assert message in cli.fails(*words)
+
+
+def test_one_archive_may_be_both_enrolment_and_background(cli, task):
+    shutil.copy("eval.hashed.h5", "copy.hashed.h5")
+    same, copy = (scored(cli, "hashed", "--kernel=hamming-rbf", background=name) for name in ("eval", "copy"))
+    assert same == pytest.approx(copy, abs=1e-6)
+    assert np.array_equal(same.argmax(axis=0), np.repeat(np.arange(3), 3))
 
 
 def test_a_background_of_the_speaker_alone_is_refused(cli, task):

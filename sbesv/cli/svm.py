@@ -63,7 +63,11 @@ def train_svm(
     chosen = svms.choose_kernel(kernel, gamma, others)
 
     negatives = svms.read_items(others, np.arange(len(others.ids)))
-    enrolments = map(Enrolment, (svms.read_items(speakers, rows) for rows in groups.values()), allowed)
+    shared = enrol.samefile(background)
+    enrolments = (
+        Enrolment(svms.read_items(speakers, rows), others_allowed, rows if shared else None)
+        for rows, others_allowed in zip(groups.values(), allowed, strict=True)
+    )
     settings = {"kernel": kernel, "cost": cost, **vars(chosen)}
     if chosen.gamma is not None:
         nothing = Svms(negatives[:0], np.empty((0, 0), np.float32), np.empty(0))

@@ -61,6 +61,12 @@ class BackgroundKernel:
         self._kernel, self._items = kernel, items
         self._whole = kernel.matrix(items, items) if kept else None
 
+    def against(self, items: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        """(N, B), on all threads, for N items. If they are background items, `rows` says which."""
+        if self._whole is None or rows is None:
+            return self._kernel.matrix(items, self._items)
+        return self._whole[rows]
+
     def among(self, rows: np.ndarray) -> np.ndarray:
         """(R, R)."""
         if self._whole is None:

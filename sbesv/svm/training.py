@@ -17,10 +17,14 @@ _BATCH_ROWS = 1024
 
 
 class Enrolment(NamedTuple):
-    """A speaker's items (P, width), and the background items (B,) bool that may serve as their negatives."""
+    """A speaker's items (P, width), and the background items (B,) bool that may serve as their negatives.
+
+    Where the items are themselves in the background, their `rows` (P,) there save computing kernel values.
+    """
 
     items: np.ndarray
     allowed: np.ndarray
+    rows: np.ndarray | None = None
 
 
 def _batches(enrolments: Iterable[Enrolment]) -> Iterator[list[Enrolment]]:
@@ -44,13 +48,15 @@ class Trainer:
         self._gram = BackgroundKernel(kernel, background, worthwhile)
 
     def _solve(self, task: tuple[Enrolment, np.ndarray]) -> Solution:
-        (items, allowed), cross = task
+        (items, allowed, _), cross = task
         return solve(self._kernel(items, items), cross, self._gram, allowed, self._cost)
 
     def _train_batch(self, batch: list[Enrolment]) -> Svms:
         items = np.concatenate([one.items for one in batch])
         starts = np.cumsum([0, *(len(one.items) for one in batch)])
-        crosses = np.split(self._kernel.matrix(items, self._background), starts[1:-1])
+        known = [one.rows for one in batch if one.rows is not None]
+        cross = self._gram.against(items, np.concatenate(known) if len(known) == len(batch) else None)
+        crosses = np.split(cross, starts[1:-1])
         solutions = list(thread_map(self._solve, zip(batch, crosses, strict=True)))
         weights = np.zeros((len(batch), len(items) + len(self._background)), np.float32)
         for row, start, solution in zip(weights, starts, solutions, strict=False):
