@@ -1,5 +1,6 @@
 """Adapting the UBM to utterances or speakers."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -29,30 +30,29 @@ def adapt(relevance: float, spk2utt: Path | None, job: Job, ubm: Path, feats: Pa
     import numpy as np
 
     from sbesv.gmm.adapt import supervector
+    from sbesv.grouping import batches
     from sbesv.io.archive import RELEVANCE, Archive, create
-    from sbesv.io.gmms import Group, group_stats, read_groups, read_ubm_for
+    from sbesv.io.gmms import group_stats, read_groups, read_ubm_for
 
     model, source = Archive(ubm, "ubm"), Archive(feats, "features")
     gmm = read_ubm_for(model, source)
     groups = read_groups(source, spk2utt)
     groups = groups[job.share(len(groups))]
-    rows = np.empty((1 + _WRITE_BYTES // (4 * gmm.means.size), gmm.means.size), np.float32)
-    waiting: list[Group] = []
+    results = zip(progress(groups), group_stats(gmm, source, groups), strict=True)
     frames, likelihood = 0, 0.0
+
+    def rows() -> Iterator[tuple[str, str, np.ndarray]]:
+        nonlocal frames, likelihood
+        for group, stats in results:
+            frames, likelihood = frames + stats.frames, likelihood + stats.log_likelihood
+            yield group.id, group.speaker, supervector(gmm, stats, relevance)
+
     stamps = model.fingerprints | {RELEVANCE: str(relevance)}
     with create(adapted, "adapted", {"relevance": relevance, "num_gauss": gmm.size}, stamps) as writer:
-
-        def flush() -> None:
-            writer.append([one.id for one in waiting], [one.speaker for one in waiting], rows[: len(waiting)])
-            waiting.clear()
-
-        for group, stats in zip(progress(groups), group_stats(gmm, source, groups), strict=True):
-            rows[len(waiting)] = supervector(gmm, stats, relevance)
-            waiting.append(group)
-            frames, likelihood = frames + stats.frames, likelihood + stats.log_likelihood
-            if len(waiting) == len(rows):
-                flush()
-        flush()
+        writer.append([], [], np.empty((0, gmm.means.size), np.float32))
+        for batch in batches(rows(), lambda row: row[2].nbytes, _WRITE_BYTES):
+            ids, speakers, vectors = zip(*batch, strict=True)
+            writer.append(ids, speakers, np.stack(vectors))
     log.info(
         "adapted %d items on %d frames, UBM log-likelihood %.4f a frame",
         len(groups),

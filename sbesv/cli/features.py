@@ -45,9 +45,9 @@ def normalise_feats(feats: Path, out_feats: Path, method: str, window: int, job:
     from sbesv.features.normalise import equalise, standardise
     from sbesv.io.archive import Archive
     from sbesv.io.feature_steps import changed_items
-    from sbesv.io.features import KIND, stepped_header, write_features
+    from sbesv.io.features import stepped_header, write_features
 
-    source = Archive(feats, KIND)
+    source = Archive(feats, "features")
     header = stepped_header(source, {"step": method, "window": window}, source.width)
     normalise: Any = equalise if method == "heq" else partial(standardise, scaled=method == "mean-variance")
     items = changed_items(source, partial(normalise, window=window), job)
@@ -75,11 +75,10 @@ def train_feature_map(
     from sbesv.features.mapping import adapt_channels, cluster, signature
     from sbesv.io.archive import Archive
     from sbesv.io.feature_steps import save_feature_map
-    from sbesv.io.features import KIND
     from sbesv.io.gmms import group_stats, read_groups, read_ubm_for
     from sbesv.io.tables import read_map
 
-    root_file, source = Archive(ubm, "ubm"), Archive(feats, KIND)
+    root_file, source = Archive(ubm, "ubm"), Archive(feats, "features")
     root, groups = read_ubm_for(root_file, source), read_groups(source)
     if len(groups) < (needed := 1 if utt2channel else num_channels):
         raise UserError(f"{feats}: has {len(groups)} utterances for {needed} channels; lower --num-channels")
@@ -119,9 +118,9 @@ def map_feats(feature_map: Path, feats: Path, out_feats: Path, job: Job) -> None
 
     from sbesv.io.archive import Archive, fingerprint
     from sbesv.io.feature_steps import FEATURE_MAP, changed_items, read_feature_map
-    from sbesv.io.features import KIND, stepped_header, write_features
+    from sbesv.io.features import stepped_header, write_features
 
-    file, source = Archive(feature_map, FEATURE_MAP), Archive(feats, KIND)
+    file, source = Archive(feature_map, FEATURE_MAP), Archive(feats, "features")
     model, detected = read_feature_map(file, source), []
 
     def mapped(frames: np.ndarray) -> np.ndarray:
@@ -151,10 +150,9 @@ def train_hlda(ubm: Path, feats: Path, hlda: Path, dim: int | None, num_iters: i
     from sbesv.features.hlda import class_moments, estimates
     from sbesv.io.archive import Archive
     from sbesv.io.feature_steps import save_hlda
-    from sbesv.io.features import KIND
     from sbesv.io.gmms import read_frames, read_ubm_for
 
-    ubm_file, source = Archive(ubm, "ubm"), Archive(feats, KIND)
+    ubm_file, source = Archive(ubm, "ubm"), Archive(feats, "features")
     model, size, frames = read_ubm_for(ubm_file, source), source.width, len(source.data)
     dim = dim or max(1, size - 1)
     if dim > size:
@@ -186,9 +184,9 @@ def apply_hlda(hlda: Path, feats: Path, out_feats: Path, job: Job) -> None:
     """Project features with an HLDA transform."""
     from sbesv.io.archive import Archive, fingerprint
     from sbesv.io.feature_steps import HLDA, changed_items, read_hlda
-    from sbesv.io.features import KIND, stepped_header, write_features
+    from sbesv.io.features import stepped_header, write_features
 
-    file, source = Archive(hlda, HLDA), Archive(feats, KIND)
+    file, source = Archive(hlda, HLDA), Archive(feats, "features")
     model = read_hlda(file, source)
     header = stepped_header(
         source, {"step": HLDA, "model": fingerprint(model.mean, model.matrix)}, len(model.matrix)

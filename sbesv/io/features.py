@@ -8,10 +8,10 @@ import numpy as np
 
 from sbesv.errors import UserError
 from sbesv.features.frontend import FrontEnd
+from sbesv.grouping import batches
 from sbesv.io import archive
 from sbesv.io.archive import FRONT_END, Archive
 
-KIND = "features"
 _BUFFER_BYTES = 1 << 22
 
 
@@ -37,7 +37,7 @@ def extracted_header(front: FrontEnd) -> Header:
 
 def stepped_header(source: Archive, step: Mapping[str, Any], width: int) -> Header:
     """The header of `source` after one more step, which extends its front end's fingerprint."""
-    settings = {**source.settings, "steps": [*source.settings.get("steps", []), step]}
+    settings = {**source.settings, "steps": source.setting("steps", lambda steps: [*(steps or []), step])}
     extended = archive.fingerprint(source.fingerprints.get(FRONT_END), step)
     return Header(settings, {**source.fingerprints, FRONT_END: extended}, width)
 
@@ -49,29 +49,17 @@ def read_front_end(features: Archive) -> FrontEnd:
             f"{features.path}: was imported, or changed after extraction, so no front end alone gives its "
             "features; use an archive straight from extract-mfcc or extract-plp"
         )
-    return FrontEnd(**features.settings["front_end"])
+    return features.setting("front_end", lambda settings: FrontEnd(**settings))
 
 
 def write_features(path: Path, header: Header, items: Iterable[Item]) -> tuple[int, int]:
     """Stream `items` into an archive, many to a write. Returns the numbers of items and frames."""
-    waiting: list[Item] = []
-    frames = written = 0
-
-    def flush() -> None:
-        blocks = [item.frames for item in waiting] or [np.empty((0, header.width), np.float32)]
-        rows = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
-        ids, speakers = [item.id for item in waiting], [item.speaker for item in waiting]
-        writer.append(
-            ids, speakers, rows.astype(np.float32, copy=False), [len(item.frames) for item in waiting]
-        )
-        waiting.clear()
-
-    with archive.create(path, KIND, header.settings, header.fingerprints) as writer:
-        for item in items:
-            waiting.append(item)
-            frames += len(item.frames)
-            if (frames - written) * header.width * 4 >= _BUFFER_BYTES:
-                flush()
-                written = frames
-        flush()
+    frames = 0
+    with archive.create(path, "features", header.settings, header.fingerprints) as writer:
+        writer.append([], [], np.empty((0, header.width), np.float32), [])
+        for batch in batches(items, lambda item: item.frames.nbytes, _BUFFER_BYTES):
+            ids, speakers, blocks = zip(*batch, strict=True)
+            rows = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+            writer.append(ids, speakers, rows.astype(np.float32, copy=False), list(map(len, blocks)))
+            frames += len(rows)
     return len(writer.ids), frames

@@ -12,6 +12,7 @@ from sbesv.errors import UserError, counted
 from sbesv.gmm.csw import ComponentScores, component_scores
 from sbesv.gmm.model import Gmm, padded
 from sbesv.gmm.shortlist import Models, shortlists
+from sbesv.grouping import rows_by_key
 from sbesv.io.archive import FRONT_END, UBM, Archive, require_same
 from sbesv.io.gmms import Group, pieces, read_frames, read_groups, read_ubm_for
 from sbesv.io.trials import Trials
@@ -58,8 +59,7 @@ class Scorer:
     def _runs(self, trials: Trials, batch: slice) -> list[np.ndarray]:
         """The positions of the trials of a batch of models, test by test."""
         wanted = np.flatnonzero((trials.model >= batch.start) & (trials.model < batch.stop))
-        wanted = wanted[np.argsort(trials.test[wanted], kind="stable")]
-        return np.split(wanted, np.flatnonzero(np.diff(trials.test[wanted])) + 1)
+        return [wanted[rows] for rows in rows_by_key(trials.test[wanted])]
 
     def map(
         self, function: Callable[[ComponentScores], R], trials: Trials, top_c: int, series: bool

@@ -12,6 +12,7 @@ import numpy as np
 from sbesv.errors import UserError, counted
 from sbesv.gmm.model import Gmm
 from sbesv.gmm.stats import BLOCK_FRAMES, Stats, accumulate
+from sbesv.grouping import batches
 from sbesv.io.archive import FRONT_END, UBM, Archive, fingerprint, require_same, save
 from sbesv.io.tables import read_spk2utt
 from sbesv.parallel import Job, spans, thread_map
@@ -122,16 +123,11 @@ def _batches(feats: Archive, groups: Iterable[Group]) -> Iterator[list[tuple[int
         ends = np.cumsum([run.stop - run.start for run in runs])
         return list(zip(numbers, np.split(frames, ends[:-1]), strict=True))
 
-    batch, size = [], 0
-    for number, group in enumerate(groups):
-        for run in pieces(feats, group):
-            batch.append((number, run))
-            size += run.stop - run.start
-            if size >= BLOCK_FRAMES or len(batch) == _BATCH_PIECES:
-                yield read(batch)
-                batch, size = [], 0
-    if batch:
-        yield read(batch)
+    def size(piece: tuple[int, slice]) -> int:
+        return max(piece[1].stop - piece[1].start, BLOCK_FRAMES // _BATCH_PIECES)
+
+    numbered = ((number, run) for number, group in enumerate(groups) for run in pieces(feats, group))
+    return map(read, batches(numbered, size, BLOCK_FRAMES))
 
 
 def group_stats(

@@ -7,6 +7,7 @@ from itertools import chain
 from sbesv.errors import UserError
 from sbesv.features.extract import Extracted, NoSpeechError, extract_batch
 from sbesv.features.frontend import FrontEnd
+from sbesv.grouping import batches
 from sbesv.io.audio import read_audio
 from sbesv.io.datadir import Utterance
 from sbesv.parallel import thread_map
@@ -35,24 +36,12 @@ def _weight(utterance: Utterance) -> float:
         return _BATCH_BYTES
 
 
-def _batches(utterances: Iterable[Utterance]) -> Iterator[list[Utterance]]:
-    batch, weight = [], 0.0
-    for utterance in utterances:
-        batch.append(utterance)
-        if (weight := weight + _weight(utterance)) >= _BATCH_BYTES:
-            yield batch
-            batch, weight = [], 0.0
-    if batch:
-        yield batch
-
-
 def extract_utterances(
     front: FrontEnd, utterances: Iterable[Utterance], channel: str | None = None
 ) -> Iterator[Extracted | UserError]:
     """Each utterance's features, or the error that names it, in order and on all threads."""
-    return chain.from_iterable(
-        thread_map(lambda batch: _extract(front, batch, channel), _batches(utterances))
-    )
+    work = batches(utterances, _weight, _BATCH_BYTES)
+    return chain.from_iterable(thread_map(lambda batch: _extract(front, batch, channel), work))
 
 
 def extract_utterance(front: FrontEnd, utterance: Utterance, channel: str | None = None) -> Extracted:

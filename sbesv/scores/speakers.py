@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbesv.grouping import rows_by_key
 from sbesv.parallel import spans, thread_map
 from sbesv.scores.metrics import Costs, Detection, Roc
 
@@ -35,12 +36,7 @@ def groups(
     labels: np.ndarray, scores: np.ndarray, target: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Each label that occurs, with its trials' scores and truth."""
-    order = np.argsort(
-        labels.astype(np.min_scalar_type(labels.max())), kind="stable"
-    )  # A radix sort, if small.
-    for label, rows in enumerate(np.split(order, np.bincount(labels).cumsum()[:-1])):
-        if len(rows):
-            yield label, scores[rows], target[rows]
+    return ((int(labels[rows[0]]), scores[rows], target[rows]) for rows in rows_by_key(labels))
 
 
 def speaker_eers(scores: np.ndarray, target: np.ndarray, speakers: Speakers) -> list[float]:

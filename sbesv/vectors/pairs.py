@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sbesv.grouping import rows_by_key
 from sbesv.parallel import spans, thread_each
 
 # Model rows (M, ...), test rows (T, ...) -> scores (M, T).
@@ -16,12 +17,6 @@ _WASTE = 64  # The most scores computed for each one asked for; a product gives 
 def inner_products(models: np.ndarray, tests: np.ndarray) -> np.ndarray:
     """(M, D), (T, D) -> (M, T)."""
     return models @ tests.T
-
-
-def _groups(keys: np.ndarray) -> list[np.ndarray]:
-    """The positions of each distinct key, for keys that are small whole numbers."""
-    order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
-    return [group for group in np.split(order, np.cumsum(np.bincount(keys))) if len(group)]
 
 
 def _distinct(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +48,7 @@ def score_pairs(
         used, row = _distinct(model[trials])
         rows = read_tests(tests)
         if len(used) * len(tests) <= _WASTE * len(trials):
-            for part in _groups(row // _MODELS):
+            for part in rows_by_key(row // _MODELS):
                 first = row[part[0]] // _MODELS * _MODELS
                 matrix = block(_take(models, used[first : first + _MODELS]), rows)
                 scores[trials[part]] = matrix[row[part] - first, column[part]]
@@ -65,7 +60,7 @@ def score_pairs(
             matrix = block(models[used[row[part]]], rows[first : last + 1])
             scores[trials[part]] = matrix[np.arange(len(part)), column[part] - first]
 
-    thread_each(score, _groups(test // step))
+    thread_each(score, rows_by_key(test // step))
     return scores
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sbesv.errors import UserError, counted, require_unique
+from sbesv.grouping import batches
 from sbesv.io import archive
 from sbesv.io.archive import FRONT_END, Archive
 from sbesv.io.datadir import as_id
@@ -49,17 +50,6 @@ def _checked(items: Iterable[Item], source: Path, vectors: bool) -> Iterator[Ite
         raise UserError(f"{source}: is empty; write it again")
 
 
-def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        if (size := size + item[1].nbytes) >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 def import_items(
     items: Iterable[Item], source: Path, output: Path, name: str, utt2spk: Path | None, vectors: bool
 ) -> str:
@@ -70,7 +60,7 @@ def import_items(
     width, kind = first[1].shape[-1], "vectors" if first[1].ndim == 1 else "features"
     fingerprints, rows = {FRONT_END: archive.fingerprint("imported", name, width)}, 0
     with archive.create(output, kind, {"imported": name}, fingerprints) as writer:
-        for batch in _batches(chain([first], items)):
+        for batch in batches(chain([first], items), lambda item: item[1].nbytes, _BATCH_BYTES):
             ids, arrays = zip(*batch, strict=True)
             lengths = [len(array) for array in arrays] if kind == "features" else None
             writer.append(ids, [speakers.get(one, one) for one in ids], np.vstack(arrays), lengths)
