@@ -73,8 +73,7 @@ def merge(shards: tuple[Path, ...], output: Path) -> None:
     elif kind == "svm":
         from sbesv.io.svms import merge_models
 
-        merge_models([Archive(path, kind) for path in shards], output)
-        merged = "the models"
+        merged = f"{merge_models([Archive(path, kind) for path in shards], output)} models"
     else:
         from sbesv.io.merge import merge_items
 

@@ -142,7 +142,8 @@ def update_ivector(extractor: Path, stats: Path, new_extractor: Path) -> None:
     source, summed = Archive(extractor, "ivector-extractor"), Archive(stats, "ivector-stats")
     require_same(source, summed, FRONT_END, UBM, EXTRACTOR)
     require_whole(summed)
-    model, moments, iteration = read_extractor(source), read_moments(summed), source.settings["num_iters"] + 1
+    model, moments = read_extractor(source), read_moments(summed)
+    iteration = source.setting("num_iters", int) + 1
     _require_utterances(moments.utterances, model.rank, stats)
     updated = _updated(model, moments, iteration)
     write_extractor(new_extractor, read_ubm(source), updated, iteration, source.fingerprints)

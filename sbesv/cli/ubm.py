@@ -153,6 +153,6 @@ def update_ubm(ubm: Path, stats: Path, new_ubm: Path) -> None:
         raise UserError(
             f"{stats}: was gathered from no frames; give accumulate-ubm features that hold speech"
         )
-    floor, iteration = model.settings["variance_floor"], model.settings["num_iters"] + 1
+    floor, iteration = model.setting("variance_floor", float), model.setting("num_iters", int) + 1
     updated = _updated(read_ubm(model), Stats(counts, first, second, float(likelihood)), floor, iteration)
     _save(new_ubm, updated, model, iteration, floor)

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import h5py
 import numpy as np
@@ -14,6 +14,8 @@ import numpy as np
 from sbesv.errors import UserError, counted, require_unique
 from sbesv.io.atomic import replacing
 from sbesv.io.hdf5 import Sink
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
@@ -74,7 +76,7 @@ class Archive:
                 raise UserError(f"{path}: has format version {self.version}; upgrade sbesv to read it")
             self.kind = str(header["kind"])
             self.settings: dict[str, Any] = dict(json.loads(header["settings"]))
-            self.fingerprints: dict[str, str] = dict(json.loads(header["fingerprints"]))
+            self.fingerprints = {role: str(one) for role, one in json.loads(header["fingerprints"]).items()}
         if kinds and self.kind not in kinds:
             raise UserError(
                 f"{path}: is an archive of kind '{self.kind}', where {' or '.join(map(repr, kinds))} "
@@ -85,9 +87,18 @@ class Archive:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
             raise UserError(
                 f"{self.path}: is not an sbesv archive, or is truncated or damaged; make or copy it again"
+            ) from error
+
+    def setting(self, name: str, convert: Callable[[Any], T]) -> T:
+        """A setting as `convert` makes it, such as `int`. It is given None for one that is absent."""
+        try:
+            return convert(self.settings.get(name))
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            raise UserError(
+                f"{self.path}: its setting '{name}' is missing or damaged; make or copy it again"
             ) from error
 
     def names(self) -> list[str]:
@@ -126,12 +137,20 @@ class Archive:
     @cached_property
     def speakers(self) -> list[str]:
         """Each item's speaker. An item of unknown speaker is its own, as in Kaldi."""
-        return self.strings("speakers") if "speakers" in self.names() else self.ids
+        speakers = self.strings("speakers") if "speakers" in self.names() else self.ids
+        with self._reading():
+            if len(speakers) != len(self.ids):
+                raise ValueError
+        return speakers
 
     @cached_property
     def offsets(self) -> np.ndarray:
         """(items + 1,) where lengths vary: item i is data[offsets[i]:offsets[i + 1]]."""
-        return self.array("offsets")
+        offsets = self.array("offsets")
+        with self._reading():
+            if offsets.dtype.kind != "i" or offsets[:1].tolist() != [0] or (np.diff(offsets) < 0).any():
+                raise ValueError
+        return offsets
 
     @cached_property
     def data(self) -> h5py.Dataset:

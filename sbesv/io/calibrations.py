@@ -27,7 +27,10 @@ def read_calibration(path: Path) -> tuple[Calibration, list[str]]:
     """A calibration, and the names of the score files that it was trained on."""
     archive = Archive(path, "calibration")
     offset, threshold = (float(archive.array(name)) for name in ("offset", "threshold"))
-    return Calibration(archive.array("weights"), offset, threshold), archive.settings["systems"]
+    systems = archive.setting("systems", lambda names: list(map(str, names)))
+    if (weights := archive.array("weights")).shape != (len(systems),):
+        raise UserError(f"{path}: does not have a weight for each of its systems; make or copy it again")
+    return Calibration(weights, offset, threshold), systems
 
 
 def read_systems(paths: Sequence[Path]) -> tuple[Trials, np.ndarray]:

@@ -27,7 +27,7 @@ def _layout(shard: Archive) -> dict[str, object]:
     )
 
 
-def require_alike(first: Archive, shard: Archive) -> None:
+def _require_alike(first: Archive, shard: Archive) -> None:
     """Refuse shards that differ in kind, settings, fingerprints or the layout of their datasets."""
     archive.require_same(first, shard, *first.fingerprints, *shard.fingerprints)
     ours, theirs = _layout(first), _layout(shard)
@@ -50,7 +50,7 @@ def _check(paths: Sequence[Path]) -> Archive:
     owners: dict[str, Path] = {}
     for path in paths:
         shard = Archive(path)
-        require_alike(first, shard)
+        _require_alike(first, shard)
         if repeated := [name for name in shard.ids if name in owners]:
             raise UserError(
                 f"{owners[repeated[0]]} and {path} have {counted(repeated, 'duplicate id')}; "

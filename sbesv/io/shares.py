@@ -22,7 +22,7 @@ def save_share(
 
 
 def _job(archive: Archive) -> Job:
-    return Job(*archive.settings.get("job", ()))
+    return archive.setting("job", lambda pair: Job(*map(int, pair or ())))
 
 
 def require_whole(archive: Archive) -> None:
@@ -70,7 +70,7 @@ def sum_shares(paths: Sequence[Path], output: Path) -> None:
         }:
             raise UserError(f"{first.path} and {path} hold statistics of different shapes; make them again")
         sums = {name: np.asarray(sums.get(name, 0) + array) for name, array in arrays.items()}
-        sources[archive.settings.get("source", "")].append((path, _job(archive)))
+        sources[archive.setting("source", str)].append((path, _job(archive)))
     for shares in sources.values():
         _require_complete(shares)
     source = next(iter(sources)) if len(sources) == 1 else fingerprint(sorted(sources))

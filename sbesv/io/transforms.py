@@ -33,6 +33,8 @@ def read_transform(archive: Archive) -> Transform:
 
 def output_fingerprints(model: Archive, role: str = CHAIN) -> dict[str, str]:
     """The fingerprints of the vectors that a model makes: its own, under `role`, is their TRANSFORM."""
+    if role not in model.fingerprints:
+        raise UserError(f"{model.path}: its fingerprint '{role}' is missing; make or copy it again")
     fingerprints = dict(model.fingerprints)
     fingerprints[TRANSFORM] = fingerprints.pop(role)
     return fingerprints
