@@ -1,6 +1,5 @@
 """Reading text files of millions of short lines, in blocks on all threads."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +8,13 @@ import numpy as np
 
 from sbesv.errors import UserError, counted
 from sbesv.io.fields import WINDOW, Fields, Vocabulary, first_non_number, parse_numbers
+from sbesv.io.text import MARK, advice, open_text
 from sbesv.parallel import thread_map
 
 MAX_LINE = 4096  # Characters; bytes where they are not ASCII.
 
 _BLOCK = 1 << 20
 _MARGIN = "~" * WINDOW
-_HEADING = re.compile(
-    r"(model|enrol+(ment)?|test|seg(ment)?|speaker|spk|utt(erance)?|score|llr|label|key|(target)?_?type)"
-    r"[-_]?(id|\d)?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,41 +60,16 @@ def shorten(text: str) -> str:
     return text if len(text) <= 120 else text[:117] + "..."
 
 
-def advice(line: str, first: bool = False) -> str | None:
-    """The remedy, if a faulty line bears the marks of a spreadsheet or an editor."""
-    words = re.split(r"[\s,;\"']+", line.strip("\"' "))
-    if "\0" in line:
-        return "it is not UTF-8 text (UTF-16 perhaps); save it as UTF-8"
-    if line.startswith("# "):
-        return "remove comment lines and header rows"
-    if first and sum(bool(_HEADING.fullmatch(word)) for word in words) >= 2 and not _has_value(words[-1]):
-        return "remove the header row"
-    if re.search(r"\s\"?[-+]?[\d.]+,\d+([eE][-+]?\d+)?\"?$", line):
-        return "write scores with a decimal point, not a decimal comma"
-    if ";" in line:
-        return "separate the fields with spaces or tabs, not semicolons"
-    if "," in line:
-        return "separate the fields with spaces or tabs, not commas"
-    if re.search(r"(^|\s)([\"']).*\2(\s|$)", line):
-        return "remove the quotes around the fields"
-    return None
-
-
-def _has_value(word: str) -> bool:
-    return bool(re.fullmatch(r"(non-?)?target|[-+.\d].*|nan|inf", word, re.IGNORECASE))
-
-
 class _Fault(Exception):
     """The number in its block, from 0, of a faulty line; the line; what is wrong with it."""
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
     """Whole lines between margins. A line past the limit is cut short, and then refused for its length."""
-    with path.open(encoding="utf-8-sig") as file:
+    with open_text(path) as file:
         while text := file.read(_BLOCK):
-            yield "".join(
-                (_MARGIN, text, file.readline(MAX_LINE + 1).removesuffix("\n"), "\n", _MARGIN)
-            ).encode()
+            rest = file.readline(MAX_LINE + 1).removesuffix("\n")
+            yield "".join((_MARGIN, text, rest, "\n", _MARGIN)).replace(MARK, "").encode()
 
 
 def _split(block: bytes, widths: tuple[int, ...]) -> tuple[list[Fields], np.ndarray]:
@@ -158,8 +128,6 @@ def read_table(path: Path, widths: tuple[int, ...], form: str, numeric: bool = F
                     parts.append(column)
             numbers += values.data
             filled += lines.data
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
     except _Fault as fault:
         line, content, problem = fault.args
         quoted = f"{shorten(content)!r} " if content else ""

@@ -12,6 +12,7 @@ from sbesv.errors import UserError, counted, require_unique
 from sbesv.io.atomic import write_lines
 from sbesv.io.cohorts import Register
 from sbesv.io.scores import read_scores_for
+from sbesv.io.text import open_text
 from sbesv.io.trials import read_labelled
 from sbesv.scores import summary
 from sbesv.scores.markdown import escape
@@ -32,10 +33,8 @@ def score_files(folder: Path) -> dict[str, Path]:
 
 def read_layout(path: Path) -> str:
     """Markdown with slots such as {{gmm-llr:eer}} or {{session/gmm-llr:min_dcf_x100}}."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+    with open_text(path) as file:
+        text = file.read()
     for number, line in enumerate(text.split("\n"), 1):
         known = all(slot[2].removesuffix("_interval") in summary.COLUMNS for slot in _SLOT.finditer(line))
         if not known or "{{" in _SLOT.sub("", line):

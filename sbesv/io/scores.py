@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from sbesv.errors import UserError
-from sbesv.io.columns import advice, read_table, shorten, tally
+from sbesv.io.columns import read_table, shorten, tally
 from sbesv.io.fields import format_numbers, gather, round_numbers
+from sbesv.io.text import advice
 from sbesv.io.trials import Trials, positions, write_pairs
 
 MAX_SCORE = 1e100  # Sums of squares stay finite.

@@ -8,22 +8,16 @@ from typing import TypeVar
 
 from sbesv.errors import UserError, counted, require_unique
 from sbesv.io.atomic import replacing
-from sbesv.io.text import read_lines
+from sbesv.io.text import advice, is_header, read_lines
 
 T = TypeVar("T")
 
 GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f"}
 
-_HEADING = re.compile(
-    r"(id|key|utt|utterance|spk|speaker|model|rec|reco|recording|segment|session|wav|audio|file|path|"
-    r"gender|sex|start|begin|end|channel|label)s?([-_]?(id|name|path|time)s?)?",
-    re.IGNORECASE,
-)
-
 
 def bad_line(path: Path, number: int, line: str, form: str) -> UserError:
     """The error for a line that does not have the given form."""
-    hint = "; separate fields with blanks, and write decimals with a point" if re.search("[,;]", line) else ""
+    hint = f"; {remedy}" if (remedy := advice(line)) else ""
     return UserError(f"{path}, line {number}: '{line[:200]}' is not of the form '{form}'{hint}")
 
 
@@ -31,7 +25,7 @@ def read_entries(path: Path, form: str) -> Iterator[tuple[int, str, str]]:
     """Each line's number, key and remainder. `form` shows a proper line, for messages."""
     keys: list[str] = []
     for number, line in read_lines(path):
-        if not keys and all(map(_HEADING.fullmatch, re.split(r'[\s,;"]+', line.strip('#" ')))):
+        if not keys and is_header(line):
             raise UserError(f"{path}, line {number}: '{line}' is a header row; remove it")
         if not keys and re.fullmatch(r'"[^"]*"([\s,;]"[^"]*")+', line):
             raise UserError(f"{path}, line {number}: {line} has its fields in quotes; save it without them")

@@ -1,21 +1,68 @@
 """Text files as people save them: any line ending, a UTF-8 mark, tabs, blank lines and stray spaces."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from sbesv.errors import UserError
+
+MARK = "\ufeff"  # Files joined by cat have one at the start of each part.
+_NOT_UTF8 = "is not UTF-8 text; save it as UTF-8"
+_HEADING = (
+    r"(?i)(id|key|utt|utterance|spk|speaker|model|enrol+(ment)?|test|rec|reco|recording|seg|segment|session|"
+    r"wav|audio|file|path|gender|sex|start|begin|end|channel|label|score|llr|(target)?_?type)s?"
+    r"([-_]?(id|name|path|time)s?)?"
+)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A UTF-8 file, for reading within the block."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeError as error:
+        raise UserError(f"{path}: {_NOT_UTF8}, or check the order of the arguments") from error
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, stripped, with its number from 1."""
-    try:
-        with path.open(encoding="utf-8") as file:
-            for number, line in enumerate(file, 1):
-                if "\0" in line:  # UTF-16 without its mark, or a binary file.
-                    raise UnicodeError
-                if line := line.lstrip("\ufeff").strip():  # Files joined by cat have marks inside.
-                    yield number, line
-    except UnicodeError as error:
-        raise UserError(
-            f"{path}: is not UTF-8 text; save it as UTF-8, or check the order of the arguments"
-        ) from error
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if "\0" in line:  # UTF-16 without its mark, or a binary file.
+                raise UnicodeError
+            if line := line.lstrip(MARK).strip():
+                yield number, line
+
+
+def _words(line: str) -> list[str]:
+    return re.split(r"[\s,;\"']+", line.strip("#\"' "))
+
+
+def is_header(line: str) -> bool:
+    """Whether a line holds only the names of columns. `audio audio` is an utterance of unknown speaker."""
+    words = _words(line)
+    return all(re.fullmatch(_HEADING, word) for word in words) and words != words[:1] * 2
+
+
+def advice(line: str, first: bool = False) -> str | None:
+    """The remedy, if a line that is known to be faulty bears the marks of a spreadsheet or an editor."""
+    words = _words(line)
+    headings = sum(bool(re.fullmatch(_HEADING + r"([-_]?\d)?", word)) for word in words)
+    if "\0" in line:
+        return f"it {_NOT_UTF8}"
+    if line.startswith("# "):
+        return "remove comment lines and header rows"
+    if first and headings >= 2 and not re.fullmatch(r"(?i)(non-?)?target|[-+.\d].*|nan|inf", words[-1]):
+        return "remove the header row"
+    if re.search(r"\s\"?[-+]?[\d.]+,\d+([eE][-+]?\d+)?\"?(\s|$)", line):
+        return "write decimals with a point, not a decimal comma"
+    if ";" in line:
+        return "separate fields with blanks, not semicolons"
+    if "," in line:
+        return "separate fields with blanks, not commas"
+    if re.search(r"(^|\s)([\"']).*\2(\s|$)", line):
+        return "remove the quotes around the fields"
+    return None

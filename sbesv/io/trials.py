@@ -9,8 +9,9 @@ import numpy as np
 
 from sbesv.errors import UserError
 from sbesv.io.atomic import replacing
-from sbesv.io.columns import Names, Table, advice, read_table
+from sbesv.io.columns import Names, Table, read_table
 from sbesv.io.fields import STEP, gather
+from sbesv.io.text import advice
 from sbesv.parallel import Job, spans, thread_each, thread_map
 
 PerRow = Callable[[slice], np.ndarray]  # Works out one value for each of a run of rows.
