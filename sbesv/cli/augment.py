@@ -7,15 +7,16 @@ from typing import Any
 import click
 
 from sbesv.cli.base import (
+    DATA_TABLES,
     INPUT,
     INPUT_ANY,
     OUTPUT_DIR,
     Real,
+    check_outputs,
     command,
     job_option,
     log,
     progress,
-    refuse_overwrite,
 )
 from sbesv.cli.data import channel_option, save_data
 from sbesv.errors import UserError, counted, require_unique
@@ -97,7 +98,8 @@ def augment_data(
             prefix, suffix = (f"sp{speed:g}-", label) if new_speakers and speed != 1 else ("", tag)
             variants.append(Variant(speed, prefix, "" if keep_ids else f"-{suffix}", tag))
     source, audio = read_data_dir(data), out_data.resolve() / "audio"
-    refuse_overwrite(out_data / "wav.scp", [data])
+    tables = [*DATA_TABLES, "enrol.spk2utt"] if spk2utt else DATA_TABLES
+    check_outputs([out_data / table for table in tables])
     result = copied_data(source, variants, audio, with_source)
     require_unique([one.id for one in result.utterances], f"{out_data} (choose another --name)")
     groups = read_spk2utt(spk2utt) if spk2utt else {}
@@ -105,8 +107,6 @@ def augment_data(
         raise UserError(
             f"{spk2utt}: {counted(missing, 'id')} not in {data}; add the data or remove those ids"
         )
-    if spk2utt:
-        refuse_overwrite(out_data / "enrol.spk2utt", [spk2utt])
 
     chain = Effects([effect for effect in effects if effect != "none"], probability, min_snr, max_snr)
     share = source.utterances[job.share(len(source.utterances))]

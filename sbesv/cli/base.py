@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,7 +65,8 @@ class Command(click.Command):
         self.params.append(click.Option(["--config"], type=INPUT, multiple=True, help=text))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        overridden = {self._option(argument.partition("=")[0]) for argument in args}
+        own = args if self.allow_interspersed_args else []  # A launcher's include its program's options.
+        overridden = {self._option(argument.partition("=")[0]) for argument in own}
         args = [word for argument in args for word in self._plain(argument)]
         given = self.make_parser(ctx).parse_args(list(args))[0].get("config")
         files = [Path(name) for name in given] if isinstance(given, list) else []
@@ -117,11 +118,7 @@ class Command(click.Command):
         inputs = self._paths(ctx, INPUT, INPUT_DIR, INPUT_ANY)
         inputs += [folder / name for folder in inputs if folder.is_dir() for name in DATA_TABLES]
         ctx.meta["inputs"] = inputs
-        outputs = self._paths(ctx, OUTPUT, OUTPUT_DIR)
-        for position, output in enumerate(outputs):
-            refuse_overwrite(output, inputs)
-            if output.resolve() in (earlier.resolve() for earlier in outputs[:position]):
-                raise UserError(f"{output}: is named as two outputs; give each its own name")
+        check_outputs(self._paths(ctx, OUTPUT, OUTPUT_DIR))
         del ctx.params["config"]
         return super().invoke(ctx)
 
@@ -136,10 +133,12 @@ def refuse_overwrite(output: Path, inputs: Iterable[Path]) -> None:
         raise UserError(f"{output}: is a key, and keys are never overwritten; write to another name")
 
 
-def refuse_overwrite_in(folder: Path, names: Iterable[str]) -> None:
-    """`refuse_overwrite` for the files that the running command is about to write in an output folder."""
-    for name in names:
-        refuse_overwrite(folder / name, click.get_current_context().meta["inputs"])
+def check_outputs(outputs: Sequence[Path]) -> None:
+    """Refuse outputs of the running command that are keys, its inputs or each other."""
+    for position, output in enumerate(outputs):
+        refuse_overwrite(output, click.get_current_context().meta["inputs"])
+        if output.resolve() in map(Path.resolve, outputs[:position]):
+            raise UserError(f"{output}: is named as two outputs; give each its own name")
 
 
 def command(name: str, example: str) -> Callable[[Callable[..., Any]], Command]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from sbesv.cli.base import INPUT, OUTPUT, Real, command, job_option, log, progress, refuse_overwrite
+from sbesv.cli.base import INPUT, OUTPUT, Real, check_outputs, command, job_option, log, progress
 from sbesv.errors import UserError
 from sbesv.parallel import Job
 
@@ -88,11 +88,7 @@ def score_csw(
         )
     weightings = [csw.Weighting(weighting, eta), *(csw.Weighting(name, value) for name, value, _ in also)]
     paths = [scores, *(path for *_, path in also)]
-    for position, path in enumerate(paths):
-        refuse_overwrite(path, filter(None, [ubm, models, feats, trials, test_spk2utt]))
-        if path.resolve() in map(Path.resolve, paths[:position]):
-            raise UserError(f"{path}: is named as two outputs; give each its own name")
-
+    check_outputs(paths)
     whole = read_trials(trials)
     scorer = Scorer.open(ubm, models, feats, test_spk2utt, whole, trials)
     share = whole.share(job)

@@ -12,10 +12,10 @@ from sbesv.cli.base import (
     INPUT_DIR,
     OUTPUT_DIR,
     Real,
+    check_outputs,
     command,
     log,
     progress,
-    refuse_overwrite_in,
 )
 from sbesv.errors import UserError, counted
 from sbesv.parallel import thread_map
@@ -35,7 +35,7 @@ def save_data(folder: Path, data: "DataDir") -> None:
     """Write a data directory, with the closing line."""
     from sbesv.io.datadir import write_data_dir
 
-    refuse_overwrite_in(folder, DATA_TABLES)
+    check_outputs([folder / name for name in DATA_TABLES])
     write_data_dir(folder, data)
     unknown = [speaker for speaker in data.spk2utt if speaker not in data.genders]
     if unknown and data.genders:
@@ -201,7 +201,7 @@ def make_trials(trials: Path | None, background: Path | None, data_dir: Path, ou
     if background:
         require_disjoint(data, data_dir, read_data_dir(background), background)
     protocol, listed = listed_protocol(data, trials) if trials else (standard_protocol(data, data_dir), None)
-    refuse_overwrite_in(out_dir, FILES)
+    check_outputs([out_dir / name for name in FILES])
     write_protocol(out_dir, protocol, listed)
     models, tests = protocol.models, protocol.tests
     enrolled = {(one.speaker, one.session) for group in models.values() for one in group}

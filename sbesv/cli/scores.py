@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from sbesv.cli.base import INPUT, OUTPUT, OUTPUT_DIR, Real, command, log, refuse_overwrite
+from sbesv.cli.base import INPUT, OUTPUT, OUTPUT_DIR, Real, check_outputs, command, log
 from sbesv.cli.evaluate import RATE, cost_options, utt2spk_option
 from sbesv.errors import UserError
 
@@ -35,8 +35,8 @@ def make_cohort_trials(
     models, tests = (read_ids(path) if path else [] for path in (cohort_models, cohort_tests))
     sides = {"t": (models, listed.tests), "z": (listed.models, tests), "zt": (models, tests)}
     lists = {out_dir / f"{name}.trials": pair for name, pair in sides.items() if all(pair)}
+    check_outputs(list(lists))
     for path, pair in lists.items():
-        refuse_overwrite(path, filter(None, (trials, cohort_models, cohort_tests)))
         require_size(len(pair[0]), len(pair[1]), path)
     for path, pair in lists.items():
         write_pairs(path, Trials.cross(*pair))
