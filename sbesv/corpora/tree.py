@@ -1,6 +1,7 @@
 """Folders of recordings laid out as SPEAKER/[SESSION/]file, such as LibriSpeech and VoxCeleb."""
 
 import hashlib
+import logging
 import os
 import re
 from collections import Counter
@@ -74,10 +75,19 @@ def _distinct(utterances: list[Utterance], files: list[File]) -> Iterator[Uttera
         yield one
 
 
-def _sides(one: Utterance) -> list[Utterance]:
-    """The two sides of a call are different people, and a folder's name cannot stand for both."""
-    if channel_count(one) == 1:
+def _sides(one: Utterance, channel: str) -> list[Utterance]:
+    """What `channel` takes from a file. A call's sides are two people, whom a folder's name cannot both be.
+
+    A damaged file is listed as it is, for validate-data to report and --skip-bad to leave out.
+    """
+    try:
+        if channel_count(one) == 1:
+            return [one]
+    except UserError as error:
+        logging.getLogger("sbesv").warning("listed without a channel: %s", error)
         return [one]
+    if channel != "both":
+        return [replace(one, channel=channel)]
     return [replace(_own_speaker(one, f"{one.id}-{side}"), channel=side) for side in CHANNELS]
 
 
@@ -129,8 +139,6 @@ def read_tree(root: Path, speakers: bool = True, channel: str | None = None) -> 
         one if speakers and one.session else _own_speaker(one, one.id)
         for one in _distinct([_labelled(*file) for file in files], files)
     ]
-    if channel == "both":
-        utterances = [side for one in utterances for side in _sides(one)]
-    elif channel:
-        utterances = [replace(one, channel=channel) if channel_count(one) > 1 else one for one in utterances]
+    if channel:
+        utterances = [side for one in utterances for side in _sides(one, channel)]
     return DataDir(utterances, _find_genders(root) if speakers else {})

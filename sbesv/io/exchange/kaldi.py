@@ -23,6 +23,7 @@ from sbesv.io.tables import read_entries
 MAX_ITEM_BYTES = 1 << 32
 
 _MAX_ID_BYTES = 4096
+_SPARE_ROWS = 3
 _AUTOMATIC_COMPRESSION = 1
 _PLACE = re.compile(
     r"(?P<file>.+?)(:(?P<offset>\d{1,18}))?(\[(?P<rows>\d+:\d+|:)?(,(?P<columns>\d+:\d+|:))?\])?"
@@ -83,10 +84,19 @@ def read_ark(path: Path) -> Iterator[Item]:
             yield name, _read_object(file, path, name)
 
 
-def _range(text: str | None) -> slice:
-    """Kaldi's ranges include both ends."""
-    first, _, last = (text or "").partition(":")
-    return slice(int(first), int(last) + 1) if first else slice(None)
+def _part(values: np.ndarray, place: re.Match[str], name: str) -> np.ndarray:
+    """What an entry's ranges take. As in Kaldi, they include both ends, and rows may overshoot a little."""
+    ranges = []
+    for text, size, slack in zip(
+        place.group("rows", "columns"), values.shape, (_SPARE_ROWS, 0), strict=False
+    ):
+        first, _, last = (text or "").partition(":")
+        if last and int(last) >= size + slack:
+            raise UserError(
+                f"{place[0]}: is outside item {name[:100]!r}, of shape {values.shape}; correct the scp file"
+            )
+        ranges.append(slice(int(first), int(last) + 1) if first else slice(None))
+    return values[tuple(ranges)]
 
 
 def read_places(path: Path) -> dict[str, re.Match[str]]:
@@ -112,8 +122,7 @@ def read_scp(places: dict[str, re.Match[str]]) -> Iterator[Item]:
         with open(ark, "rb") as file:
             for name, place in run:
                 file.seek(int(place["offset"] or 0))
-                values = _read_object(file, ark, name)
-                yield name, values[(_range(place["rows"]), _range(place["columns"]))[: values.ndim]]
+                yield name, _part(_read_object(file, ark, name), place, name)
 
 
 def _as_text(values: np.ndarray) -> bytes:
