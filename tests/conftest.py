@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from sbesv.cli import ERROR_STATUS, run
+from sbesv.io.archive import FORMAT_VERSION
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -47,6 +49,12 @@ def cli(capfd, tmp_path, monkeypatch):
     """Runs sbesv commands in a fresh working directory."""
     monkeypatch.chdir(tmp_path)
     return Cli(capfd)
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, cli):
+    """Copies the stored files of each format version, one of every kind, to the working directory."""
+    shutil.copytree(Path(__file__).parent / "stored" / str(request.param), ".", dirs_exist_ok=True)
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from score_lists import experiment, read_matrix, write_matrix
+from samples import experiment, read_matrix, write_matrix
 from sklearn.linear_model import LogisticRegression
 
 from sbesv.scores.calibration import train_calibration

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gmm_helpers import draw, exact_logs, random_gmm, write_feats
+from samples import draw, exact_logs, random_gmm, write_feats
 from scipy.special import logsumexp
 
 from sbesv.gmm.adapt import adapted_means

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kaldi_programs import kaldi
 from numpy import c_
+from programs import kaldi
 from sounds import by_sndfile, voice
 
 from sbesv.io.archive import Archive
@@ -141,6 +141,31 @@ def test_both_sides_of_a_call_need_no_pipe(cli):
     assert lines("data/segments") == [f"{call} {call} 0.0 -1 1", "mono mono 0.0 -1"]
     cli("prepare-data", "--no-speakers", "audio", "data")
     assert not Path("data/segments").exists()
+
+
+@pytest.mark.parametrize("channel", ["A", "both"])
+def test_a_damaged_header_can_be_left_out_after_a_choice_of_channel(cli, channel):
+    plant("audio", "s/call.wav", content=by_sndfile(c_[voice(1), voice(1, pitch=200)]))
+    plant("audio", "s/cut.wav", content=WAV[:20])
+    assert "cut.wav" in cli("prepare-data", "--channel", channel, "audio", "data").err
+    assert cli.run("validate-data", "data").out == "s-cut\n"
+    assert "skipped 1 utterance (s-cut)" in cli("extract-mfcc", "--skip-bad", "data", "feats.h5").err
+
+
+def test_excluding_the_unusable_keeps_all_if_there_are_none(cli):
+    plant("audio", "s/a.wav", "s/b.wav")
+    cli("prepare-data", "audio", "data")
+    Path("bad").write_text(cli("validate-data", "data").out)
+    cli("subset-data", "--exclude", "--utt-list", "bad", "data", "good")
+    assert contents("good") == contents("data")
+    assert "is empty" in cli.fails("subset-data", "--utt-list", "bad", "data", "none")
+
+
+def test_a_file_named_like_a_column_makes_no_header_row(cli):
+    plant("in", "audio.wav", "recording.wav")
+    cli("prepare-data", "--no-speakers", "in", "data")
+    assert lines("data/utt2spk")[0] == "audio audio"
+    cli("validate-data", "data")
 
 
 @pytest.mark.parametrize("style", SAVED)

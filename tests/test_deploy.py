@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 import soundfile
-from shell_helpers import ROOT, shell
-from vector_data import rows_of
+from programs import ROOT, shell
+from samples import rows_of
 
 from sbesv.cli import run
 from sbesv.deploy import decision

@@ -5,7 +5,8 @@ from pathlib import Path
 import kaldiio
 import numpy as np
 import pytest
-from kaldi_programs import kaldi
+from programs import kaldi
+from samples import write_vectors
 from sounds import by_sndfile, voice
 
 from sbesv.io import archive
@@ -88,8 +89,7 @@ def test_imports_match_by_name_and_width(cli):
 
 
 def test_supervectors_leave_with_unit_length(cli):
-    with archive.create(Path("a.h5"), "adapted", {}, {}) as writer:
-        writer.append(["a"], ["a"], np.array([[3, 4]], "f4"))
+    write_vectors("a.h5", [[3, 4]], kind="adapted")
     cli("export", "a.h5", "a.npy")
     np.testing.assert_allclose(np.load("a.npy"), [[0.6, 0.8]])
 
@@ -170,3 +170,13 @@ def test_kaldi_reads_our_exports(cli, option, tolerance, arrays, program):
     for source in ("scp:out.scp", "ark:my out.ark"):
         kaldi(program, source, "ark:copy.ark")
         assert_same(dict(kaldiio.load_ark("copy.ark")), arrays, tolerance)
+
+
+def test_an_scp_range_past_its_matrix_is_refused(cli):
+    Path("x.ark").write_text("a [\n 1 2\n 3 4\n 5 6 ]\n")
+    Path("x.scp").write_text("a x.ark:2[1:5,1:1]\n")
+    cli("import", "x.scp", "x.h5")
+    assert items("x.h5")["a"].tolist() == [[4], [6]]
+    for ranges in ("[1:6]", "[0:2,0:2]"):
+        Path("x.scp").write_text(f"a x.ark:2{ranges}\n")
+        assert "outside item 'a', of shape (3, 2)" in cli.fails("import", "x.scp", "x.h5")

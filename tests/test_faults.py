@@ -1,5 +1,6 @@
 """Whatever goes wrong, an earlier output stays whole and no partial file takes a final name."""
 
+import json
 import os
 import resource
 import signal
@@ -11,17 +12,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from samples import write_vectors
 
-from sbesv.io import archive, hdf5
+from sbesv.io import hdf5
 from sbesv.io.archive import Archive
 
 SBESV = [sys.executable, "-m", "sbesv"]
 
 
 def vectors(name, count=4, width=3):
-    with archive.create(Path(name), "vectors", {}, {}) as writer:
-        ids = [f"item{number}" for number in range(count)]
-        writer.append(ids, ids, np.ones((count, width), "f4"))
+    write_vectors(name, np.ones((count, width)), stamps={})
     return Path(name).read_bytes()
 
 
@@ -167,6 +167,48 @@ def test_a_foreign_archive_is_named(cli, change, words):
     message = cli.fails("export", "in.h5", "out.ark")
     assert "in.h5: " in message
     assert words in message
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "values", "words"),
+    [
+        ("ubm.h5", "num_iters", [None, "ten"], "update-ubm ubm.h5 ubm-stats.h5"),
+        ("ubm.h5", "variance_floor", [None, [1]], "update-ubm ubm.h5 ubm-stats.h5"),
+        ("ubm-stats.h5", "job", [3, ["a", "b"]], "sum-stats ubm-stats.h5"),
+        ("ivector-extractor.h5", "num_iters", [None], "update-ivector ivector-extractor.h5 ivector-stats.h5"),
+        ("calibration.h5", "systems", [None, 1], "calibrate calibration.h5 scores.h5"),
+        ("features.h5", "steps", [1], "normalise-feats features.h5"),
+    ],
+)
+def test_a_missing_or_damaged_setting_is_named(cli, stored, name, setting, values, words):
+    for value in values:
+        with h5py.File(name, "r+") as file:
+            settings = json.loads(file.attrs["settings"]) | {setting: value}
+            file.attrs["settings"] = json.dumps(
+                {key: one for key, one in settings.items() if one is not None}
+            )
+        assert f"{name}: its setting '{setting}'" in cli.fails(*words.split(), "out.h5")
+
+
+def test_a_model_without_its_own_fingerprint_is_named(cli, stored):
+    with h5py.File("transform.h5", "r+") as file:
+        file.attrs["fingerprints"] = json.dumps(Archive(Path("adapted.h5")).fingerprints)
+    message = cli.fails("transform-vectors", "transform.h5", "adapted.h5", "out.h5")
+    assert "transform.h5: its fingerprint 'transform chain' is missing" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("speakers", lambda speakers: speakers[:1]),
+        ("offsets", lambda offsets: np.add(offsets, [5, 0, 0])),
+        ("offsets", lambda offsets: np.add(offsets, [0, offsets[-1], 0])),
+    ],
+)
+def test_items_that_do_not_fit_together_are_refused(cli, stored, name, change):
+    with h5py.File("features.h5", "r+") as file:
+        file[name] = change(file.pop(name)[()])
+    assert "damaged" in cli.fails("normalise-feats", "features.h5", "out.h5")
 
 
 def imported_with(cli, content, *options):

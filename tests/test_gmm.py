@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gmm_helpers import draw, exact_logs, random_gmm
+from samples import draw, exact_logs, random_gmm
 from scipy.special import logsumexp, softmax
 from sklearn.mixture import GaussianMixture
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gmm_helpers import draw, random_gmm, write_feats
+from samples import draw, random_gmm, write_feats
 
 from sbesv.gmm.adapt import supervector
 from sbesv.gmm.stats import accumulate

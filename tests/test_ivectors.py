@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from samples import rows_of, write_feats
 from scipy.stats import multivariate_normal, norm
-from vector_data import rows_of
 
 from sbesv.gmm.model import Gmm
-from sbesv.io.archive import FRONT_END, Archive, create
+from sbesv.io.archive import FRONT_END, Archive
 from sbesv.io.gmms import save_ubm
 from sbesv.io.ivectors import read_extractor
 from sbesv.vectors.ivector import Batch, Extractor, accumulate, extract, initial, update
@@ -41,13 +41,6 @@ def covariance(extractor):
     return loadings @ loadings.T
 
 
-def write_features(name, utterances, front_end="mfcc"):
-    with create(Path(name), "features", {}, {FRONT_END: front_end}) as writer:
-        for number, frames in enumerate(utterances):
-            writer.append([f"u{number}"], [f"s{number // 2}"], frames, [len(frames)])
-    return name
-
-
 @pytest.fixture
 def utterances(cli):
     """The frames of feats.h5, beside ubm.h5 and extractor.h5."""
@@ -63,7 +56,7 @@ def utterances(cli):
         "--ivector-dim=3",
         "--num-iters=2",
         "ubm.h5",
-        write_features("feats.h5", made),
+        write_feats("feats.h5", made),
         "extractor.h5",
     )
     return made
@@ -168,7 +161,7 @@ def test_training_is_the_same_streamed_on_one_thread_and_logs_a_rising_objective
 
 
 def test_shards_equal_the_whole_and_may_be_empty(cli, utterances):
-    write_features("two.h5", utterances[:2])
+    write_feats("two.h5", utterances[:2])
     cli("extract-ivectors", "extractor.h5", "feats.h5", "whole.h5")
     for job in (1, 2, 3):
         cli("extract-ivectors", f"--job={job}/3", "extractor.h5", "two.h5", f"{job}.h5")
@@ -178,7 +171,7 @@ def test_shards_equal_the_whole_and_may_be_empty(cli, utterances):
 
 
 def test_another_front_end_or_extractor_is_refused_with_both_files_named(cli, utterances):
-    write_features("plp.h5", utterances, "plp")
+    write_feats("plp.h5", utterances, "plp")
     for words in ("train-ivector ubm.h5", "accumulate-ivector extractor.h5", "extract-ivectors extractor.h5"):
         message = cli.fails(*words.split(), "plp.h5", "out.h5")
         assert f"{words.split()[1]} and plp.h5 were not made with the same front end" in message
@@ -191,6 +184,6 @@ def test_another_front_end_or_extractor_is_refused_with_both_files_named(cli, ut
 
 def test_impossible_sizes_are_refused_with_the_largest_possible(cli, utterances):
     assert "largest possible is 12" in cli.fails("init-ivector", "--ivector-dim=13", "ubm.h5", "x.h5")
-    words = "ubm.h5", write_features("few.h5", utterances[:5]), "x.h5"
+    words = "ubm.h5", write_feats("few.h5", utterances[:5]), "x.h5"
     assert "largest possible --ivector-dim is 4" in cli.fails("train-ivector", "--ivector-dim=5", *words)
     cli("train-ivector", "--ivector-dim=4", *words)

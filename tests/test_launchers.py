@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from shell_helpers import AWKWARD, ENV, has_ended, needs_slurm, shell, start, started_job, wait_until
+from programs import AWKWARD, ENV, has_ended, needs_slurm, shell, start, started_job, wait_until
 
 from sbesv.jobs import slurm
 from sbesv.jobs.local import share_cpus
@@ -125,3 +125,12 @@ def test_slurm_gets_the_resources_and_jobs_source_path_sh(cli):
 def test_a_job_that_slurm_ends_has_failed(cli, monkeypatch):
     monkeypatch.setattr(slurm, "QUEUE_CHECK_SECONDS", 1.0)
     assert "CANCELLED" in cli.fails("run-slurm", "x.log", "bash", "-c", "scancel $SLURM_JOB_ID; sleep 600")
+
+
+def test_a_programs_option_does_not_override_the_launchers_config(cli, monkeypatch):
+    monkeypatch.setattr("sbesv.cli.jobs.thread_count", lambda: 4)
+    Path("conf").write_text("--num-threads=3\n")
+    cli(
+        "run-local", "--config", "conf", "x.log", "bash", "-c", "echo has $OMP_NUM_THREADS", "--num-threads=1"
+    )
+    assert "\nhas 3\n" in Path("x.log").read_text()

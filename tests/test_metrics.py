@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from score_lists import experiment, write_matrix
+from samples import experiment, write_matrix
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import roc_curve
 

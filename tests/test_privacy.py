@@ -3,10 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from samples import write_vectors
 from scipy.spatial.distance import cdist
 from scipy.stats import entropy
 from test_sbe import structured_matrix
-from vector_data import write_vectors
 
 from sbesv.privacy import leakage, linkage, recovery
 from sbesv.sbe.hashing import Hasher

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from shell_helpers import AWKWARD, KALDI_RUN, ROOT, has_ended, shell, start, started_job, wait_until
+from programs import AWKWARD, KALDI_RUN, ROOT, has_ended, shell, start, started_job, wait_until
 
 RECIPE = """\
 #!/usr/bin/env bash

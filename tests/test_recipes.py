@@ -11,7 +11,7 @@ import layouts
 import numpy as np
 import pytest
 import soundfile
-from shell_helpers import AWKWARD, KALDI_RUN, ROOT, needs_slurm, shell, start, wait_until
+from programs import AWKWARD, KALDI_RUN, ROOT, needs_slurm, shell, start, wait_until
 
 from sbesv.cli import run
 

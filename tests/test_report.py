@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from score_lists import experiment
+from samples import experiment
 
 from sbesv.scores.markdown import escape
 from sbesv.scores.metrics import Detection

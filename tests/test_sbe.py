@@ -10,7 +10,7 @@ import scipy.spatial
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
-from vector_data import write_vectors
+from samples import write_vectors
 
 from sbesv.io.archive import Archive
 from sbesv.io.keyfile import read_key

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from score_lists import read_matrix, write_matrix
+from samples import read_matrix, write_matrix
 
 from sbesv.io.archive import save
 

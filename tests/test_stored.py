@@ -1,21 +1,16 @@
 """Files that earlier releases wrote must keep opening, and keep their meaning."""
 
 import json
-import shutil
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from vector_data import rows_of
+from samples import rows_of
 
-from sbesv.io.archive import FORMAT_VERSION
 from sbesv.io.scores import read_scores
 
-
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1), autouse=True)
-def stored(request, cli):
-    shutil.copytree(Path(__file__).parent / "stored" / str(request.param), ".", dirs_exist_ok=True)
+pytestmark = pytest.mark.usefixtures("stored")
 
 
 def test_every_kind_opens(cli):

@@ -42,6 +42,7 @@ def folder(tmp_path_factory):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text,
+        lambda text: "\ufeff" + text.replace("\n", "\n\ufeff", 1),
         lambda text: text.replace(" ", "\t"),
         lambda text: "\n \n" + text.replace("\n", " \t\n\n  "),
         lambda text: text.rstrip(),

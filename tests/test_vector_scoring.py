@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from samples import STAMPS, labelled, speakers, write_vectors
 from scipy.spatial.distance import cosine
 from scipy.stats import multivariate_normal
-from vector_data import STAMPS, labelled, speakers, write_vectors
 
 from sbesv.io.archive import FRONT_END, TRANSFORM, UBM, Archive
 from sbesv.io.transforms import read_plda

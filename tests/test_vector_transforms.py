@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from samples import STAMPS, labelled, rows_of, speakers, within_scatter, write_vectors
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from vector_data import STAMPS, labelled, rows_of, speakers, within_scatter, write_vectors
 
 from sbesv.errors import UserError
 from sbesv.io.archive import FRONT_END, TRANSFORM, UBM, Archive, save

@@ -1,4 +1,4 @@
-"""Running recipes and launchers as the separate processes that they are."""
+"""Running recipes, launchers and Kaldi's programs as the separate processes that they are."""
 
 import os
 import subprocess
@@ -47,3 +47,10 @@ def started_job(pid_file):
 def has_ended(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
     return state.strip()[:1] in ("", "Z")
+
+
+def kaldi(program, *words):
+    """Run one of Kaldi's programs and return its standard output, or skip the test if there are none."""
+    if not os.environ.get("KALDI_BIN"):
+        pytest.skip("KALDI_BIN does not name the folder of Kaldi's programs")
+    return subprocess.check_output([Path(os.environ["KALDI_BIN"], program), *words], text=True)
