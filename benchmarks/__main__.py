@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.harness import Cost, Row, call
+from benchmarks.harness import Row, call
 
 # Each is a module with `rows(work: Path, scale: float) -> Iterator[Row]`.
 STAGES = ("extract", "gmm", "hashing", "svm", "ivectors", "evaluate", "pipeline")
@@ -18,17 +18,11 @@ def matrix_rate() -> float:
     return 2 * len(matrix) ** 3 / min(call(lambda: matrix @ matrix).seconds for _ in range(3))
 
 
-def _cost(cost: Cost | None) -> str:
-    if cost is None:
-        return "skipped"
-    return f"{cost.seconds:.3g} s" + (f", {cost.megabytes:.0f} MB" if cost.megabytes else "")
-
-
 def _cells(row: Row, rate: float) -> list[str]:
     share = f", {row.flops / row.ours.seconds / rate:.0%} of the matrix rate" if row.flops else ""
-    peers = "; ".join(f"{name}: {_cost(cost)}" for name, cost in row.peers.items())
+    peers = "; ".join(f"{name}: {cost or 'skipped'}" for name, cost in row.peers.items())
     ratio = f"**{row.ratio:.1f}x**" if row.ratio else "-"
-    return [row.stage, _cost(row.ours) + share, peers, ratio, f"{row.target:g}x", row.agreement]
+    return [row.stage, f"{row.ours}{share}", peers, ratio, f"{row.target:g}x", row.agreement]
 
 
 @click.command()

@@ -16,6 +16,9 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float | None = None
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s" + (f", {self.megabytes:.0f} MB" if self.megabytes else "")
+
 
 Contender = Callable[[], Cost]
 
