@@ -105,6 +105,7 @@ def test_a_full_disk_gets_one_line_and_changes_nothing(cli, words, share):
         "merge in.h5 symbolic.h5",
         "export in.h5 hard.h5",
         "export --ids x.ark in.h5 x.ark",
+        "export --utt2spk x.ids in.h5 x.npy",
         "import x.scp x.ark",
         "cut-data data data/",
         "combine-data data/wav.scp data",
@@ -209,6 +210,15 @@ def test_items_that_do_not_fit_together_are_refused(cli, stored, name, change):
     with h5py.File("features.h5", "r+") as file:
         file[name] = change(file.pop(name)[()])
     assert "damaged" in cli.fails("normalise-feats", "features.h5", "out.h5")
+
+
+@pytest.mark.parametrize(
+    "words", ["info --config key ubm.h5", "train-plda --utt2spk key vectors.h5 out.h5", "eval-eer key trials"]
+)
+def test_a_key_given_as_text_is_not_quoted(cli, stored, words):
+    message = cli.fails(*words.split())
+    assert "key: is a key" in message
+    assert json.loads(Path("key").read_text())["secret"][:8] not in message
 
 
 def imported_with(cli, content, *options):

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sbesv.cli.base import INPUT, OUTPUT, command, log, refuse_overwrite
+from sbesv.cli.base import INPUT, OUTPUT, check_outputs, command, log, refuse_overwrite
 from sbesv.errors import UserError
 from sbesv.io import keyfile
 
@@ -155,7 +155,8 @@ def export(
     if output.suffix == ".npy":
         if source.kind == "features":
             raise UserError(f"{output}: cannot hold features, whose lengths vary; write .npz or .ark")
-        refuse_overwrite(ids := ids or output.with_suffix(".ids"), [archive])
+        ids = ids or output.with_suffix(".ids")
+        check_outputs([ids, utt2spk] if utt2spk else [ids])
         numpy_files.write_npy(output, source.data.shape, exported_items(source))
     elif output.suffix == ".npz":
         numpy_files.write_npz(output, exported_items(source))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from sbesv.errors import UserError
+from sbesv.io.keyfile import is_key_file
 
 MARK = "\ufeff"  # Files joined by cat have one at the start of each part.
 _NOT_UTF8 = "is not UTF-8 text; save it as UTF-8"
@@ -19,7 +20,9 @@ _HEADING = (
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """A UTF-8 file, for reading within the block."""
+    """A UTF-8 file, for reading within the block. A key is refused, since messages quote faulty lines."""
+    if is_key_file(path):
+        raise UserError(f"{path}: is a key, where text is needed; check the order of the arguments")
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield file
