@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from sbesv.io.archive import Archive
 from sbesv.io.scores import read_scores
+from sbesv.io.svms import allowed_negatives
 from sbesv.svm import solver, training
 from sbesv.svm.kernels import Kernel
 from sbesv.svm.template import collapse, mean_direction
@@ -192,6 +193,13 @@ def test_mismatches_name_both_files(cli, task):
         (*train, "bg.clear.h5", "bg.clear.h5", "m"): "15 ids (u0, u1, u2, ...) not in bg.clear.h5",
     }.items():
         assert message in cli.fails(*words)
+
+
+def test_a_speakers_name_may_hold_a_hyphen(cli):
+    write_vectors("enrol.h5", np.eye(1, 4), ids=["take"])
+    write_vectors("bg.h5", np.eye(4), ids=["a-b-1", "a-b_2", "a-bc-1", "a-1"])
+    (allowed,) = allowed_negatives({"a-b": np.array([0])}, Archive(Path("enrol.h5")), Archive(Path("bg.h5")))
+    assert allowed.tolist() == [False, False, True, True]
 
 
 def test_one_archive_may_be_both_enrolment_and_background(cli, task):

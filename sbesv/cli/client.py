@@ -48,10 +48,9 @@ def make_bundle(
     from sbesv.io.archive import Archive
     from sbesv.io.bundles import read_parts, write_bundle
     from sbesv.io.speakers import read_finite
-    from sbesv.io.transforms import output_fingerprints, read_transform, require_fit
+    from sbesv.io.transforms import output_fingerprints, read_chain, read_transform, require_fit
     from sbesv.io.vectors import VECTOR_KINDS, sample_rows
     from sbesv.sbe.step import median_distance
-    from sbesv.vectors.chain import Chain
 
     source, clean = Archive(vectors, *VECTOR_KINDS), Archive(feats[0], "features")
     parts, relevance = read_parts(feats, ubm, source)
@@ -60,7 +59,7 @@ def make_bundle(
         model = Archive(transform, "transform")
         trained, chain, fingerprints = (
             read_transform(model),
-            Chain(**model.settings),
+            read_chain(model),
             output_fingerprints(model),
         )
         require_fit(model, len(trained.mean), source)

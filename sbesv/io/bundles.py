@@ -1,8 +1,9 @@
 """Bundle archives, and the recipe's archives from which one is assembled."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class _Expected(NamedTuple):
 
 def read_parts(features: Sequence[Path], ubms: Sequence[Path], vectors: Archive) -> tuple[list[Part], float]:
     """The parts in pairs of feature and UBM archives, and the relevance factor, which must give `vectors`."""
-    weights = vectors.settings.get("weights", [1.0])
+    weights = vectors.setting("weights", lambda given: list(map(float, given or [1])))
     relevance = vectors.fingerprints.get(RELEVANCE, "")
     if {len(features), len(ubms)} != {len(weights)} or "." not in relevance:
         raise UserError(
@@ -62,16 +63,18 @@ def write_bundle(path: Path, bundle: Bundle, impostors: np.ndarray, fingerprints
 
 def read_bundle(archive: Archive) -> Bundle:
     """All but the impostors, which only enrolment needs."""
-    settings = archive.settings
-    parts = [
-        Part(FrontEnd(**part["front_end"]), read_ubm(archive, f"ubm{number}."), part["weight"])
-        for number, part in enumerate(settings["parts"])
-    ]
+
+    def read_part(number: int, part: Mapping[str, Any]) -> Part:
+        return Part(FrontEnd(**part["front_end"]), read_ubm(archive, f"ubm{number}."), float(part["weight"]))
+
+    parts = archive.setting("parts", lambda parts: list(starmap(read_part, enumerate(parts))))
     names = (name for name in archive.names() if name.startswith("transform."))
     arrays = {name.removeprefix("transform."): archive.array(name) for name in names}
     transform = Transform.from_arrays(arrays) if arrays else None
-    hashing = settings["bits"], settings["delta"]
-    return Bundle(parts, settings["relevance"], transform, *hashing, archive.array("thresholds"))
+    hashing = archive.setting("bits", int), archive.setting("delta", float)
+    return Bundle(
+        parts, archive.setting("relevance", float), transform, *hashing, archive.array("thresholds")
+    )
 
 
 def read_impostors(archive: Archive) -> Iterator[np.ndarray]:

@@ -4,6 +4,7 @@
 over the rows of `support`, with a `bias` each.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ def read_items(archive: Archive, positions: np.ndarray) -> np.ndarray:
 
 
 def read_kernel(models: Archive) -> Kernel:
-    return Kernel(models.settings["gamma"], models.settings["bits"])
+    gamma = models.setting("gamma", float) if models.kind == "svm" else None
+    return Kernel(gamma, models.setting("bits", int) if KEY in models.fingerprints else None)
 
 
 def allowed_negatives(
@@ -37,11 +39,11 @@ def allowed_negatives(
 ) -> Iterable[np.ndarray]:
     """For each model, the background items that are neither its own nor its speaker's, as (B,) bool."""
     rows: dict[str, list[int]] = {}
-    for row, names in enumerate(zip(background.ids, background.speakers, strict=True)):
-        for name in set(names):
+    for row, (item, speaker) in enumerate(zip(background.ids, background.speakers, strict=True)):
+        # Where no speaker is recorded, go by Kaldi's rule that an id starts with it.
+        starts = (item[: joint.start()] for joint in re.finditer("[-_/]", item)) if item == speaker else ()
+        for name in {item, speaker, *starts}:
             rows.setdefault(name, []).append(row)
-        if names[0] == names[1]:  # No speaker is recorded, so go by Kaldi's rule that ids start with it.
-            rows.setdefault(names[0].partition("-")[0], []).append(row)
 
     def own(model: str) -> set[int]:
         names = {
@@ -85,7 +87,7 @@ def merge_models(archives: Sequence[Archive], output: Path) -> int:
 
 def choose_kernel(name: str, gamma: float | None, background: Archive) -> Kernel:
     """The kernel of that name, with γ measured on the background unless it is given."""
-    bits = background.settings["bits"] if background.kind == "hashes" else None
+    bits = background.setting("bits", int) if background.kind == "hashes" else None
     if name == "linear":
         if gamma:
             raise UserError("--gamma does not act on the linear kernel; add --kernel, or leave it out")

@@ -31,6 +31,11 @@ def read_transform(archive: Archive) -> Transform:
     return transform
 
 
+def read_chain(archive: Archive) -> Chain:
+    """The steps that a transform was trained with."""
+    return Chain(**{name: archive.setting(name, type(value)) for name, value in asdict(Chain()).items()})
+
+
 def output_fingerprints(model: Archive, role: str = CHAIN) -> dict[str, str]:
     """The fingerprints of the vectors that a model makes: its own, under `role`, is their TRANSFORM."""
     if role not in model.fingerprints:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbesv.grouping import batches
 from sbesv.parallel import thread_map
 from sbesv.svm.kernels import BackgroundKernel, Kernel
 from sbesv.svm.models import Svms
@@ -25,18 +26,6 @@ class Enrolment(NamedTuple):
     items: np.ndarray
     allowed: np.ndarray
     rows: np.ndarray | None = None
-
-
-def _batches(enrolments: Iterable[Enrolment]) -> Iterator[list[Enrolment]]:
-    batch, rows = [], 0
-    for enrolment in enrolments:
-        batch.append(enrolment)
-        rows += max(len(enrolment.items), 8)
-        if rows >= _BATCH_ROWS:
-            yield batch
-            batch, rows = [], 0
-    if batch:
-        yield batch
 
 
 class Trainer:
@@ -68,7 +57,7 @@ class Trainer:
 
     def train(self, enrolments: Iterable[Enrolment]) -> Iterator[Svms]:
         """The models in order, several at a time."""
-        return map(self._train_batch, _batches(enrolments))
+        return map(self._train_batch, batches(enrolments, lambda one: max(len(one.items), 8), _BATCH_ROWS))
 
 
 def train_templates(
