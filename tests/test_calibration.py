@@ -56,7 +56,7 @@ def test_train_on_one_list_and_decide_on_another(cli):
     model = train_calibration(np.array([dev["a"].ravel(), dev["b"].ravel()]), dev_target.ravel(), Costs())
     expected = model.weights[0] * scores["a"] + model.weights[1] * scores["b"] + model.offset
     np.testing.assert_allclose(read_matrix("fused", models, tests), expected, atol=1e-7)
-    cli("decide", "--calibration=c.h5", "fused", "decisions")
+    cli("decide", "--threshold-from=c.h5", "fused", "decisions")
     assert accepted("decisions")[~target.ravel()].mean() == pytest.approx(0.05, abs=0.012)
     for wrong in (["eval/scores/a.txt"], ["eval/scores/b.txt", "eval/scores/a.txt"]):
         assert "same systems in the same order" in cli.fails("calibrate", "c.h5", *wrong, "fused")

@@ -111,8 +111,20 @@ def test_too_little_speech_is_refused_with_the_amount_and_nothing_is_lost(cli, v
     assert "never overwrit" in cli.fails("enrol", "bundle.h5", *user[:4], "key", "template")
     assert "never overwrit" in cli.fails("enrol", "bundle.h5", *user[:4], "short.wav", "new.key")
     assert "not an archive" in cli.fails("probe", "bundle.h5", "key", user[0], "short.wav")
+    assert "is a template" in cli.fails("probe", "bundle.h5", "key", user[0], "template")
+    assert "give KEY, then TEMPLATE" in cli.fails("enrol", "bundle.h5", *user[:4], "a.template", "new.key")
     assert "cannot be written" in cli.fails("enrol", "bundle.h5", *user[:4], "probe/key", "template")
     assert before == {name: Path(name).read_bytes() for name in before} and not Path("new.key").exists()
+
+
+def test_noise_cannot_be_enrolled(cli, voices):
+    soundfile.write("hiss.wav", np.random.default_rng(0).normal(size=100_000) / 100, 8000)
+    assert "too unlike the speech" in cli.fails("enrol", "bundle.h5", "hiss.wav", "new.key", "template")
+
+
+def test_real_speech_cannot_be_enrolled_under_a_synthetic_bundle(cli, voices, speech):
+    takes = sorted(min((speech / "eval").iterdir()).rglob("*.flac"))[:5]
+    assert "too unlike the speech" in cli.fails("enrol", "bundle.h5", *takes, "new.key", "template")
 
 
 def _virtual(file, size):

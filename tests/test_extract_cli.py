@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from programs import shell
 from test_frontend import RATE, babble, features
 
 from sbesv.features.frontend import MFCC, PLP
@@ -103,3 +104,11 @@ def test_skipping_everything_fails(cli):
 def test_nonsense_is_refused_before_any_audio(cli, option):
     Path("wav.scp").write_text("u absent.wav\n")
     assert option in cli.fails("extract-plp", option, "wav.scp", "feats.h5")
+
+
+def test_a_file_that_awaits_a_channel_choice_is_not_skipped_and_gets_one_line(cli):
+    soundfile.write("call.wav", np.random.default_rng(0).normal(size=(32000, 2)) / 10, 16000)
+    Path("wav.scp").write_text("call call.wav\n")
+    for words in (["extract-mfcc", "--skip-bad", "wav.scp", "feats.h5"], ["validate-data", "wav.scp"]):
+        printed = shell("sbesv", *words, status=2)
+        assert "choose one with --channel" in printed and "leak" not in printed

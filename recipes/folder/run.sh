@@ -38,6 +38,8 @@ part_gauss=$((num_gauss < 128 ? num_gauss : 128))
 # wanted NAME: whether --systems has this system, or one whose name starts so.
 wanted() { [[ ,$systems == *,$1* ]]; }
 
+can_calibrate() { (($(wc -l <data/background/spk2utt) >= 8)); }
+
 # mfcc NAME [OPTION...]: the GMM and i-vector systems' features of data/NAME.
 mfcc() { extract mfcc mfcc.conf "data/$1" "mfcc/$1.h5" --config conf/rate.conf "${@:2}"; }
 
@@ -60,6 +62,7 @@ fi
 check_audio corpus/background corpus/background.unusable
 keep_usable corpus/background corpus/background.unusable data/background
 if [[ ! $eval ]]; then
+  can_calibrate || die "--background: a bundle needs at least 8 speakers, and a few hundred are better"
   stage 4 "the bundle"
   background_pieces "$max_pieces"
   train_parts "$part_gauss"
@@ -106,7 +109,7 @@ if wanted svm; then
     use_condition "$condition"
     part_vectors "data/$audio" "vectors/$condition.h5" ${groups:+"$groups"}
   done
-  if (($(wc -l <data/pieces/spk2utt) < 8)); then
+  if ! can_calibrate; then
     say "  no bundle, since its calibration needs 8 background speakers"
   elif wanted svm-sbe; then
     make_bundle
@@ -154,5 +157,8 @@ if $csw_paper; then
 fi
 
 stage 8 "results"
+if grep -qs flatters log/corpus-protocol.log; then
+  note+="${note:+ }Some speakers were enrolled and tested within one session, which flatters the error rates."
+fi
 IFS=, read -ra shown <<<"$systems"
 write_results "${shown[@]/#/--system=}"

@@ -36,7 +36,7 @@ _list_absent() { sbesv info --ids "$1" | into awk "$_UNLISTED" /dev/stdin "$2" "
 
 _require_usable() {
   sbesv validate-data "$1" >"$2" && return
-  [[ ! -s $2 ]] || echo "The recipe's --skip-bad leaves them out."
+  [[ ! -s $2 ]] || echo "The recipe's --skip-bad leaves out bad files, and its --channel chooses a side."
   return 1
 }
 

@@ -79,7 +79,7 @@ _unfinished() {
 # The launcher sees only plain relative names. Jobs that succeeded in an earlier run are not repeated.
 # shellcheck disable=SC2016
 _launch() {
-  local script=$work/job$1.sh log=log/$name$1.log jobs=$2 job pending words threads='$(nproc)'
+  local script=$work/job$1.sh log=log/$name$1.log jobs=$2 job pending words share='' threads='$(nproc)'
   _unfinished
   ((${#pending[@]})) || return 0
   words=("$log" bash "$script" 1)
@@ -98,7 +98,8 @@ _launch() {
     [[ -s $log ]] || log=log/launcher.log
     _fail "$log" "${#pending[@]} of the $jobs job(s) making ${outputs[0]}"
   fi
-  [[ $1 == *.stats ]] || _summarise "${log/JOB/1}" >&2
+  if ((jobs > 1)); then share=" (job 1 of $jobs)"; fi
+  [[ $1 == .[0-9]* ]] || _summarise "${log/JOB/1}" | sed "s/\$/$share/" >&2 # EM rounds pass in silence.
   for ((job = 2; job <= jobs; job++)); do _summarise "${log/JOB/$job}" | grep -E 'warning|skipped' >&2 || true; done
 }
 
@@ -149,4 +150,5 @@ _as_rounds() {
     _launch ".$round" 1 "sbesv sum-stats $stats.{1..$nj}.h5 $stats.h5; sbesv update-$kind $old $stats.h5 $new"
     rm -f "$stats".*
   done
+  _summarise "log/$name.$rounds.log" >&2
 }

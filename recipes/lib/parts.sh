@@ -45,7 +45,11 @@ _joined_supervectors() {
     extract mfcc "$part.conf" "$1" "$stem.feats.h5" --config conf/rate.conf --skip-bad="$3"
     split sbesv adapt --relevance 2 ${4:+--spk2utt "$4"} "$part/ubm.h5" "$stem.feats.h5" "$stem.h5"
   done
-  split sbesv join-vectors --skip-missing="$3" "${stems[@]/%/.h5}" "$2"
+  if ((${#stems[@]} == 1)); then
+    heavy sbesv merge "$stem.h5" "$2"
+  else
+    split sbesv join-vectors --skip-missing="$3" "${stems[@]/%/.h5}" "$2"
+  fi
   rm "${stems[@]/%/.h5}" "${stems[@]/%/.feats.h5}"
 }
 
@@ -60,8 +64,8 @@ _part_vectors() {
 
 # make_bundle: bundle.h5, for `sbesv enrol` and `sbesv probe`.
 make_bundle() {
-  local part systems=()
-  for part in "${parts[@]}"; do systems+=(--feats "$part/pieces.h5" --ubm "$part/ubm.h5"); done
-  heavy sbesv make-bundle "${systems[@]}" --transform vectors/transform.h5 \
+  local part files=()
+  for part in "${parts[@]}"; do files+=(--feats "$part/pieces.h5" --ubm "$part/ubm.h5"); done
+  heavy sbesv make-bundle "${files[@]}" --transform vectors/transform.h5 \
     vectors/training.h5 bundle.h5
 }

@@ -6,9 +6,18 @@ import click
 
 from sbesv.cli.base import INPUT, OUTPUT, POSITIVE, command, log
 from sbesv.cli.data import channel_option
+from sbesv.cli.server import DEFAULT_FAR
+from sbesv.errors import UserError
 from sbesv.sbe.key import DEFAULT_DELTA_FACTOR, MAX_BITS, Key, default_bits
 
 _MAX_IMPOSTORS = 4096
+
+
+def _warn_of_few_speakers(bundle: Path, lowest_rate: float) -> None:
+    if lowest_rate > DEFAULT_FAR:
+        log.warning(
+            "warning: %s has too few background speakers for `verify` below --far %g", bundle, lowest_rate
+        )
 
 
 @command("make-bundle", "--feats pieces.h5 --ubm ubm.h5 --transform transform.h5 pieces.adapted.h5 bundle.h5")
@@ -46,7 +55,8 @@ def make_bundle(
     from sbesv.deploy.bundle import Bundle
     from sbesv.deploy.calibration import Background, calibrate
     from sbesv.io.archive import Archive
-    from sbesv.io.bundles import read_parts, write_bundle
+    from sbesv.io.bundle_parts import read_misfit_limit, read_parts
+    from sbesv.io.bundles import write_bundle
     from sbesv.io.speakers import read_finite
     from sbesv.io.transforms import output_fingerprints, read_chain, read_transform, require_fit
     from sbesv.io.vectors import VECTOR_KINDS, sample_rows
@@ -75,9 +85,9 @@ def make_bundle(
     thresholds = calibrate(
         Background(partial(read_finite, source), speakers, rows, seconds, vectors), chain, key
     )
-    write_bundle(
-        bundle, Bundle(parts, relevance, trained, key.bits, delta, thresholds), impostors, fingerprints
-    )
+    system = Bundle(parts, relevance, trained, key.bits, delta, thresholds, read_misfit_limit(parts, feats))
+    write_bundle(bundle, system, impostors, fingerprints)
+    _warn_of_few_speakers(bundle, thresholds[0, 0])
     log.info("%d impostors; calibrated for false-accept rates from %g", len(rows), thresholds[0, 0])
 
 
@@ -98,10 +108,19 @@ def enrol(channel: str | None, bundle: Path, audio: tuple[Path, ...], key: Path,
     from sbesv.io.bundles import read_bundle, read_impostors, read_speech
     from sbesv.io.keyfile import require_absent, write_key
 
-    require_absent(key)
+    require_absent(key, "the last two arguments are a new KEY and the TEMPLATE")
+    if key.suffix == ".template" or template.suffix == ".key":
+        raise UserError(f"{key} would be the secret, and {template} the server's; give KEY, then TEMPLATE")
     archive = Archive(bundle, "bundle")
     system = read_bundle(archive)
     recordings, secret = read_speech(system, audio, channel, ENROLMENT.least), system.new_key()
+    if (found := system.misfit(recordings)) > system.misfit_limit:
+        raise UserError(
+            f"{', '.join(map(str, audio))}: too unlike the speech that {bundle} was made from (misfit "
+            f"{found:.2f}, limit {system.misfit_limit:.2f}), so impostors would pass; record clearer speech, "
+            "or make a bundle from recordings like these"
+        )
+    _warn_of_few_speakers(bundle, system.thresholds[0, 0])
     bits = make_template(secret, recordings, read_impostors(archive))
     with create(template, "template", {}, {KEY: secret.fingerprint}) as writer:
         writer.put("data", bits[None])
@@ -128,7 +147,7 @@ def probe(channel: str | None, bundle: Path, key: Path, audio: Path, probe: Path
     from sbesv.io.keyfile import read_key
 
     archive, stored = Archive(bundle, "bundle"), read_key(key)
-    require_same(stored, archive, *VECTOR_ROLES)
+    require_same(stored, archive, *VECTOR_ROLES, remedy="give the bundle with which this key was enrolled")
     (speech,) = read_speech(read_bundle(archive), [audio], channel, PROBE.least)
     save(probe, "probe", {}, {KEY: stored.key.fingerprint}, data=make_probe(stored.key, speech)[None])
     log.info("hashed %.1f s of speech; send %s to the server", speech.seconds, probe)

@@ -64,6 +64,7 @@ def _extract(data: Path, feats: Path, channel: str | None, skip_bad: bool, job: 
 
     from sbesv.features.extract import Extracted
     from sbesv.features.tables import tables
+    from sbesv.io.audio import ChannelError
     from sbesv.io.datadir import read_data_dir
     from sbesv.io.features import Item, extracted_header, write_features
     from sbesv.io.recordings import extract_utterances
@@ -81,6 +82,8 @@ def _extract(data: Path, feats: Path, channel: str | None, skip_bad: bool, job: 
             if isinstance(result, Extracted):
                 heard += result.heard
                 yield Item(utterance.id, utterance.speaker, result.frames)
+            elif isinstance(result, ChannelError):
+                raise result
             elif skip_bad:
                 log.warning("skipping %s", result)
                 skipped.append(utterance.id)

@@ -155,9 +155,12 @@ def calibrate(calibration: Path, scores: tuple[Path, ...], calibrated: Path) -> 
     log.info("calibrated %d scores; they run from %.3g to %.3g", len(trials), ratios.min(), ratios.max())
 
 
-@command("decide", "--calibration calibration.h5 exp/scores/fused.txt exp/decisions")
+@command("decide", "--threshold-from calibration.h5 exp/scores/fused.txt exp/decisions")
 @click.option(
-    "--calibration", type=INPUT, help="Use its stored threshold; SCORES must come from `calibrate`."
+    "--threshold-from",
+    "calibration",
+    type=INPUT,
+    help="Use the threshold of the calibration that made SCORES.",
 )
 @click.option("--threshold", type=Real(), help="Use this threshold, such as one from eval-eer.")
 @click.argument("scores", type=INPUT)
@@ -173,7 +176,7 @@ def decide(calibration: Path | None, threshold: float | None, scores: Path, deci
     from sbesv.io.trials import write_pairs
 
     if (calibration is None) == (threshold is None):
-        raise click.UsageError("Give either --calibration or --threshold.")
+        raise click.UsageError("Give either --threshold-from or --threshold.")
     if calibration:
         from sbesv.io.calibrations import read_calibration
 

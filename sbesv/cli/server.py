@@ -8,6 +8,7 @@ import click
 from sbesv.cli.base import FRACTION, INPUT, command
 from sbesv.errors import UserError
 
+DEFAULT_FAR = 0.01
 _REJECTED = 1
 
 
@@ -16,7 +17,7 @@ _REJECTED = 1
     "--far",
     "--false-accept-rate",
     type=FRACTION,
-    default=0.01,
+    default=DEFAULT_FAR,
     help="The share of impostors to accept, of those who have stolen the key.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the decision as JSON.")
@@ -32,7 +33,9 @@ def verify(far: float, as_json: bool, template: Path, probe: Path) -> int:
     from sbesv.io.credentials import open_credential, read_bits, read_thresholds
 
     enrolled, attempt = open_credential(template, "template"), open_credential(probe, "probe")
-    require_same(enrolled, attempt, KEY)
+    require_same(
+        enrolled, attempt, KEY, remedy="make the probe with the key that was enrolled with this template"
+    )
     bits, table = read_bits(enrolled), read_thresholds(enrolled)
     if not table[0, 0] <= far <= table[-1, 0]:
         raise UserError(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbesv.deploy.fit import misfit
 from sbesv.features.frontend import FrontEnd
 from sbesv.gmm.adapt import supervector
 from sbesv.gmm.model import Gmm
@@ -24,10 +25,11 @@ class Part(NamedTuple):
 
 
 class Speech(NamedTuple):
-    """A recording as a (D,) vector, and the seconds of it that the first front end took for speech."""
+    """A recording: its (D,) vector, its seconds of speech by the first part, and each part's (K,) counts."""
 
     vector: np.ndarray
     seconds: float
+    counts: Sequence[np.ndarray] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Bundle:
     bits: int
     delta: float
     thresholds: np.ndarray
+    misfit_limit: float
 
     @property
     def width(self) -> int:
@@ -51,10 +54,17 @@ class Bundle:
 
     def speech(self, features: Sequence[np.ndarray]) -> Speech:
         """What adapt, join-vectors and transform-vectors make of a recording's (T, F) frames, by parts."""
+        ubms = [part.ubm for part in self.parts]
+        stats = list(map(accumulate, ubms, features))
         supervectors = [
-            supervector(part.ubm, accumulate(part.ubm, frames), self.relevance)[None]
-            for part, frames in zip(self.parts, features, strict=True)
+            supervector(ubm, one, self.relevance)[None] for ubm, one in zip(ubms, stats, strict=True)
         ]
         joined = join(supervectors, [part.weight for part in self.parts])
         vector = (self.transform.apply(joined) if self.transform else joined)[0]
-        return Speech(vector, len(features[0]) * self.parts[0].front_end.frame_shift / 1000)
+        seconds = len(features[0]) * self.parts[0].front_end.frame_shift / 1000
+        return Speech(vector, seconds, [one.counts for one in stats])
+
+    def misfit(self, recordings: Sequence[Speech]) -> float:
+        """Of the recordings together, to set against `misfit_limit`."""
+        counts = [np.sum(part, axis=0) for part in zip(*(one.counts for one in recordings), strict=True)]
+        return misfit([part.ubm for part in self.parts], counts)

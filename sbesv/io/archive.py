@@ -44,14 +44,14 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()[:16]
 
 
-def require_same(first: Stamped, second: Stamped, *roles: str) -> None:
+def require_same(first: Stamped, second: Stamped, *roles: str, remedy: str = "") -> None:
     """Refuse two files that differ in the fingerprint of any of `roles`."""
     for role in roles:
         one, other = (file.fingerprints.get(role, "none") for file in (first, second))
         if one != other:
             raise UserError(
                 f"{first.path} and {second.path} were not made with the same {role} ({one} and {other}); "
-                f"make one of them again with the other's {role}"
+                + (remedy or f"make one of them again with the other's {role}")
             )
 
 
@@ -89,7 +89,8 @@ class Archive:
             yield
         except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
             raise UserError(
-                f"{self.path}: is not an sbesv archive, or is truncated or damaged; make or copy it again"
+                f"{self.path}: is not an sbesv archive, or is truncated or damaged; make or copy it again, "
+                "or check the order of the arguments"
             ) from error
 
     def setting(self, name: str, convert: Callable[[Any], T]) -> T:
@@ -246,17 +247,28 @@ class Writer:
             self.put("offsets", np.cumsum([0, *self._lengths], dtype=np.int64))
 
 
-@contextmanager
-def create(
-    path: Path, kind: str, settings: Mapping[str, Any], fingerprints: Mapping[str, str]
-) -> Iterator[Writer]:
-    """Write an archive, which appears under its name only if the block succeeds."""
+def _require_replaceable(path: Path, kind: str) -> None:
+    """A slip in the arguments must not cost a recording, a user's enrolment or the bundle that keys need."""
     if path.exists() and not path.is_file():
         raise UserError(f"{path}: is not a regular file, which an archive must be; write to a file")
     if path.suffix != ".h5" and path.is_file() and path.stat().st_size and not is_hdf5(path):
         raise UserError(
             f"{path}: exists and is not an archive; check the order of the arguments, or remove it"
         )
+    try:
+        old = Archive(path).kind
+    except (UserError, OSError):
+        return
+    if old in ("template", "bundle") and old != kind:
+        raise UserError(f"{path}: is a {old}, which only another {old} replaces; write to another name")
+
+
+@contextmanager
+def create(
+    path: Path, kind: str, settings: Mapping[str, Any], fingerprints: Mapping[str, str]
+) -> Iterator[Writer]:
+    """Write an archive, which appears under its name only if the block succeeds."""
+    _require_replaceable(path, kind)
     with replacing(path) as temporary, Sink(temporary, "w+") as sink, ExitStack() as closing:
         with sink.guard():
             file = h5py.File(sink, "w", rdcc_nbytes=0)

@@ -1,56 +1,30 @@
-"""Bundle archives, and the recipe's archives from which one is assembled."""
+"""Bundle archives, and recordings as a bundle hears them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sbesv.deploy.bundle import Bundle, Part, Speech
 from sbesv.errors import UserError
 from sbesv.features.frontend import FrontEnd
-from sbesv.io.archive import RELEVANCE, VECTOR_ROLES, Archive, create, require_same
+from sbesv.io.archive import Archive, create
 from sbesv.io.datadir import Utterance
-from sbesv.io.features import read_front_end
-from sbesv.io.gmms import read_ubm, read_ubm_for
+from sbesv.io.gmms import read_ubm
 from sbesv.io.recordings import extract_utterance
-from sbesv.io.transforms import joined_fingerprints
 from sbesv.parallel import spans
 from sbesv.vectors.transform import Transform
 
 _BLOCK_ROWS = 128
 
 
-class _Expected(NamedTuple):
-    path: Path
-    fingerprints: Mapping[str, str]
-
-
-def read_parts(features: Sequence[Path], ubms: Sequence[Path], vectors: Archive) -> tuple[list[Part], float]:
-    """The parts in pairs of feature and UBM archives, and the relevance factor, which must give `vectors`."""
-    weights = vectors.setting("weights", lambda given: list(map(float, given or [1])))
-    relevance = vectors.fingerprints.get(RELEVANCE, "")
-    if {len(features), len(ubms)} != {len(weights)} or "." not in relevance:
-        raise UserError(
-            f"{vectors.path}: must come from `adapt`, or from `join-vectors` with one relevance factor, and "
-            f"have a --feats and a --ubm for each of its {len(weights)} parts"
-        )
-    parts, stamps = [], []
-    for feats_path, ubm_path, weight in zip(features, ubms, weights, strict=True):
-        feats, ubm = Archive(feats_path, "features"), Archive(ubm_path, "ubm")
-        parts.append(Part(read_front_end(feats), read_ubm_for(ubm, feats), weight))
-        stamps.append(ubm.fingerprints | {RELEVANCE: relevance})
-    widths = [part.ubm.means.size for part in parts]
-    expected = joined_fingerprints(stamps, widths, weights) if len(parts) > 1 else stamps[0]
-    require_same(_Expected(Path(" + ".join(map(str, ubms))), expected), vectors, *VECTOR_ROLES)
-    return parts, float(relevance)
-
-
 def write_bundle(path: Path, bundle: Bundle, impostors: np.ndarray, fingerprints: Mapping[str, str]) -> None:
     """`impostors` are (N, D) transformed vectors. They are stored at half precision, without ids."""
     parts = [{"front_end": part.front_end.settings(), "weight": part.weight} for part in bundle.parts]
     settings = {"parts": parts, "relevance": bundle.relevance, "bits": bundle.bits, "delta": bundle.delta}
+    settings["misfit_limit"] = bundle.misfit_limit
     with create(path, "bundle", settings, fingerprints) as writer:
         for number, part in enumerate(bundle.parts):
             for name in ("weights", "means", "variances"):
@@ -71,9 +45,11 @@ def read_bundle(archive: Archive) -> Bundle:
     names = (name for name in archive.names() if name.startswith("transform."))
     arrays = {name.removeprefix("transform."): archive.array(name) for name in names}
     transform = Transform.from_arrays(arrays) if arrays else None
-    hashing = archive.setting("bits", int), archive.setting("delta", float)
+    relevance, delta, limit = (
+        archive.setting(name, float) for name in ("relevance", "delta", "misfit_limit")
+    )
     return Bundle(
-        parts, archive.setting("relevance", float), transform, *hashing, archive.array("thresholds")
+        parts, relevance, transform, archive.setting("bits", int), delta, archive.array("thresholds"), limit
     )
 
 

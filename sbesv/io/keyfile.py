@@ -31,9 +31,9 @@ def is_key_file(path: Path) -> bool:
         return b'"kind": "key"' in file.read(64)
 
 
-def require_absent(path: Path) -> None:
+def require_absent(path: Path, remedy: str = "write to another name") -> None:
     if os.path.lexists(path):
-        raise UserError(f"{path}: exists, and a new key never overwrites a file; write to another name")
+        raise UserError(f"{path}: exists, and a new key never overwrites a file; {remedy}")
 
 
 def write_key(path: Path, key: "Key", fingerprints: Mapping[str, str]) -> None:

@@ -15,6 +15,14 @@ _OVERSHOOT_SECONDS = 0.5  # As in Kaldi, a segment may end this far past its rec
 _SAME_CHANNELS = 1e-3  # Lossy codecs leave two copies of one signal differing by up to this share of energy.
 
 
+class _TwoSides(BadAudio):
+    pass
+
+
+class ChannelError(UserError):
+    """Good audio that awaits a choice of channel, and so is never to be skipped as bad."""
+
+
 @contextmanager
 def _naming(utterance: Utterance) -> Iterator[None]:
     """Report a fault with the item and its file or command."""
@@ -26,6 +34,8 @@ def _naming(utterance: Utterance) -> Iterator[None]:
         line = f"to convert it, put this line in wav.scp: {recording.id} {converter} |"
         remedy = "make the command write WAV to its standard output" if recording.piped else line
         raise UserError(f"{utterance}: {fault}; {remedy}") from fault
+    except _TwoSides as fault:
+        raise ChannelError(f"{utterance}: {fault}") from fault
     except BadAudio as fault:
         raise UserError(f"{utterance}: {fault}") from fault
     except OSError as error:
@@ -57,7 +67,7 @@ def _common_channel(blocks: Iterable[np.ndarray], channels: int) -> Iterator[np.
         difference += sum(float(np.square(other - first).sum()) for other in block.T[1:])
         yield first
     if difference > _SAME_CHANNELS * energy:
-        raise BadAudio(f"has {channels} different channels; choose one with --channel A or --channel B")
+        raise _TwoSides(f"has {channels} different channels; choose one with --channel A or --channel B")
 
 
 def _mono(sound: Sound, utterance: Utterance, channel: str | None) -> Iterator[np.ndarray]:
@@ -75,8 +85,11 @@ def _resampled(blocks: Iterable[np.ndarray], source: int, target: int) -> Iterat
     import soxr
 
     stream = soxr.ResampleStream(source, target, 1)
-    yield from map(stream.resample_chunk, blocks)
-    yield stream.resample_chunk(np.empty(0, np.float32), last=True)
+    try:
+        yield from map(stream.resample_chunk, blocks)
+        yield stream.resample_chunk(np.empty(0, np.float32), last=True)
+    finally:
+        del stream  # An error's traceback would keep it until exit, where soxr reports it as a leak.
 
 
 def read_audio(utterance: Utterance, rate: int, channel: str | None = None) -> Iterator[np.ndarray]:
