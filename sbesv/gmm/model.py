@@ -11,6 +11,7 @@ from sbesv.parallel import spans
 
 LANES = 16  # The kernels take rows in vectors of this many values.
 _BLOCK_VALUES = 1 << 18  # Log densities in one block, which should stay in the processor's cache.
+_LEAST_ROWS = 1024  # With fewer, BLAS spends its time packing the coefficients.
 _NEVER = -1e30  # The log density of a component that only pads a row.
 
 
@@ -90,7 +91,7 @@ class Gmm:
         if frames.shape[1:] != (self.dimension,):
             raise ValueError(f"frames of shape {frames.shape} for a GMM of {self.dimension} dimensions")
         terms, columns = self._coefficients.shape
-        step = max(1, min(len(frames), max(256, _BLOCK_VALUES // max(terms, columns))))
+        step = max(1, min(len(frames), max(_LEAST_ROWS, _BLOCK_VALUES // max(terms, columns))))
         powers, logs = aligned_zeros(step, terms), aligned_zeros(step, columns)
         for span in spans(len(frames), step):
             rows = span.stop - span.start
