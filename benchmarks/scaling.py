@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks import inputs
 from benchmarks.harness import Cost, sbesv, shell, words
 from sbesv.io.atomic import write_lines
 from sbesv.io.datadir import read_data_dir
@@ -58,11 +57,21 @@ make-bundle --feats feats.h5 --ubm ubm.h5 --transform transform.h5 adapted.h5 bu
 AUDIO_STEPS = STEPS[:17]  # Those that a corpus of a few long files can take.
 
 
-def _long_files(work: Path, hours: float) -> Path:
-    """The audio of `inputs.data_dir`, as two files."""
-    audio, data = work / "audio-long", work / "data-long"
+def _corpus(work: Path, hours: float) -> Path:
+    """A data directory of synthetic voices, each with 20 files of about 8 s."""
+    audio, data = work / f"voices-{hours:g}h", work / f"data-voices-{hours:g}h"
     if not data.exists():
-        paths = [one.recording.source for one in read_data_dir(inputs.data_dir(work, hours)).utterances]
+        sizes = f"--eval-speakers {round(hours * 3600 / 160)} --sessions 4 --utterances 5 --seconds 8"
+        shell(sbesv("make-synthetic", "--background-speakers=1", *sizes.split(), audio))
+        shell(sbesv("prepare-data", audio / "eval", data))
+    return data
+
+
+def _long_files(work: Path, hours: float) -> Path:
+    """The audio of `_corpus`, as two files."""
+    audio, data = work / "voices-long", work / "data-voices-long"
+    if not data.exists():
+        paths = [one.recording.source for one in read_data_dir(_corpus(work, hours)).utterances]
         for number, half in enumerate(np.array_split(paths, 2)):
             (audio / f"s{number}").mkdir(parents=True, exist_ok=True)
             samples = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in half])
@@ -90,7 +99,7 @@ def _costs(data: Path, steps: list[str]) -> Iterator[Cost]:
 
 def main(work: str = "exp/bench") -> None:
     folder = Path(work).resolve()
-    corpora = {f"{hours:g} h": (inputs.data_dir(folder, hours), STEPS) for hours in HOURS}
+    corpora = {f"{hours:g} h": (_corpus(folder, hours), STEPS) for hours in HOURS}
     corpora[f"{HOURS[1]:g} h in two files"] = _long_files(folder, HOURS[1]), AUDIO_STEPS
     list(_costs(*corpora[f"{HOURS[0]:g} h"]))  # Fills the compilation cache.
     columns = [[str(cost) for cost in _costs(*corpus)] + [""] * len(STEPS) for corpus in corpora.values()]
