@@ -68,13 +68,13 @@ def _corpus(work: Path, hours: float) -> Path:
 
 
 def _long_files(work: Path, hours: float) -> Path:
-    """The audio of `_corpus`, as two files."""
+    """The audio of `_corpus`, as four files."""
     audio, data = work / "voices-long", work / "data-voices-long"
     if not data.exists():
         paths = [one.recording.source for one in read_data_dir(_corpus(work, hours)).utterances]
-        for number, half in enumerate(np.array_split(paths, 2)):
+        for number, part in enumerate(np.array_split(paths, 4)):
             (audio / f"s{number}").mkdir(parents=True, exist_ok=True)
-            samples = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in half])
+            samples = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in part])
             soundfile.write(audio / f"s{number}/all.wav", samples, 8000)
         shell(sbesv("prepare-data", audio, data))
     return data
@@ -100,7 +100,7 @@ def _costs(data: Path, steps: list[str]) -> Iterator[Cost]:
 def main(work: str = "exp/bench") -> None:
     folder = Path(work).resolve()
     corpora = {f"{hours:g} h": (_corpus(folder, hours), STEPS) for hours in HOURS}
-    corpora[f"{HOURS[1]:g} h in two files"] = _long_files(folder, HOURS[1]), AUDIO_STEPS
+    corpora[f"{HOURS[1]:g} h in four files"] = _long_files(folder, HOURS[1]), AUDIO_STEPS
     list(_costs(*corpora[f"{HOURS[0]:g} h"]))  # Fills the compilation cache.
     columns = [[str(cost) for cost in _costs(*corpus)] + [""] * len(STEPS) for corpus in corpora.values()]
     print("| Command |", " | ".join(corpora), "|\n|---" + "|---" * len(corpora) + "|")
