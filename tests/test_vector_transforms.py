@@ -254,7 +254,7 @@ def test_broken_vectors_and_transforms_are_refused(cli):
 
 @pytest.mark.parametrize("width", [30, 2000])
 @pytest.mark.parametrize("nap_rank", [0, 2])
-def test_whitening_levels_the_leading_variances_and_leaves_the_rest(width, nap_rank):
+def test_whitening_shrinks_the_leading_components_and_leaves_the_rest(width, nap_rank):
     rng = np.random.default_rng(0)
     rows, classes = (
         rng.normal(size=(100, width)) * np.r_[400, 300, 200, 100, 80, 60, 50, [1] * (width - 7)],
@@ -263,10 +263,11 @@ def test_whitening_levels_the_leading_variances_and_leaves_the_rest(width, nap_r
     before, after = (
         np.linalg.svd(
             trained(rows, classes, nap_rank=nap_rank, whiten_rank=rank).apply(rows), compute_uv=False
-        )[:20]
+        )[:25]
         for rank in (0, 4)
     )
-    assert_allclose(after, np.minimum(before, before[3]), rtol=1e-3)
+    expected = before * np.minimum(1, (before[3] / before) ** 2)
+    assert_allclose(after, np.sort(expected)[::-1], rtol=1e-3)
 
 
 def test_ids_that_a_part_lacks_are_skipped_only_on_request(cli):

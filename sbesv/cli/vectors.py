@@ -30,7 +30,7 @@ smoothing_option = click.option(
     "--whiten-rank",
     type=_SIZE,
     default=0,
-    help="Leading principal components to shrink to the last one's size.",
+    help="Leading principal components to shrink, the largest most.",
 )
 @click.option("--pca-dim", type=_SIZE, default=0, help="Principal components to keep; 0 for no PCA.")
 @click.option("--lda-dim", type=_SIZE, default=0, help="Discriminants to keep; 0 for no LDA.")

@@ -47,14 +47,15 @@ def train_transform(vectors: Labelled, chain: Chain) -> Transform:
 
 
 def _shrinking(vectors: Labelled, rank: int) -> np.ndarray:
-    """(R, D) V, such that I - V'V shrinks the R leading principal components to the variance of the last.
+    """(R, D) V, such that I - V'V scales each of the R leading principal components by λ_R / λ.
 
-    Without it a few directions, such as sex and channel, decide the distances. It needs no labels.
+    Without it a few directions, such as sex and channel, decide the distances. The factor is the square of
+    plain whitening's: it keeps what probabilistic PCA expects to be the vector's own. It needs no labels.
     """
     axes = leading_directions(vectors, rank)
     _require_size(vectors, "--whiten-rank", rank, len(axes))
-    spreads = np.concatenate(list(vectors.map(lambda _, block: block @ axes.T))).std(axis=0)
-    return axes * np.sqrt(1 - spreads.min() / spreads)[:, None]
+    variances = np.concatenate(list(vectors.map(lambda _, block: block @ axes.T))).var(axis=0)
+    return axes * np.sqrt(1 - variances.min() / variances)[:, None]
 
 
 def _discriminants(vectors: Labelled, chain: Chain) -> np.ndarray:
