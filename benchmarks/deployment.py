@@ -49,8 +49,9 @@ def main(path: str, enrol: str, test: str) -> None:
         target = np.array(list(takes))[:, None] == [speaker for speaker, _ in tests]
         seconds = np.median([sum(one.seconds for one in own) for own in takes.values()])
         accepted = (scores > decision.threshold(bundle.thresholds, rate) for rate in RATES)
+        equal_rate = 100 * eer(scores[target], scores[~target])
         print(
-            f"| {seconds:.0f} s | {len(users) - len(takes)} | {100 * eer(scores[target], scores[~target]):.2f} |",
+            f"| {seconds:.0f} s | {len(users) - len(takes)} | {equal_rate:.2f} |",
             *(f"{100 * one[~target].mean():.2f}, {100 - 100 * one[target].mean():.1f} |" for one in accepted),
         )
 

@@ -7,13 +7,14 @@ import faiss
 import numpy as np
 
 from benchmarks.harness import Row, call, compare
-from sbesv.parallel import spans
+from sbesv.parallel import spans, thread_each, thread_map
 from sbesv.sbe.hamming import hamming_distances
 from sbesv.sbe.hashing import Hasher, dense_matrix
 from sbesv.sbe.key import Key
 from sbesv.svm.kernels import Kernel
 
 WIDTH, BITS, VECTORS = 1248, 19968, 18768
+CACHED_ROWS = 256  # In such blocks FAISS is three times as quick as on the whole set.
 
 
 def _hash_row(vectors: np.ndarray) -> Row:
@@ -35,26 +36,53 @@ def _hash_row(vectors: np.ndarray) -> Row:
     return compare(f"hash, {len(vectors):,} vectors, 1,248 to 19,968 bits", 8, ours, peers, check)
 
 
-def _hamming_row(hashes: np.ndarray) -> Row:
-    """Ours gives every distance. Two of FAISS's routines need only find the nearest."""
-    first, second = hashes[: len(hashes) * 3 // 10], hashes[len(hashes) * 3 // 10 :]
-    kernel, index = Kernel(bits=BITS), faiss.IndexBinaryFlat(BITS)
-    index.add(second)
-    peers = {
-        "FAISS index": lambda: call(lambda: index.search(first, 1)),
-        "FAISS knn_hamming": lambda: call(lambda: faiss.knn_hamming(first, second, 1)),
-    }
+def _hamming_rows(hashes: np.ndarray) -> Iterator[Row]:
+    """Two jobs: the nearest distance to each row, which is FAISS's quickest routine, and the whole matrix."""
+    first, second = np.split(hashes, [len(hashes) * 3 // 10])
+    kernel, size = Kernel(bits=BITS), f"{len(first):,} x {len(second):,}, 19,968 bits"
+    blocks = [second[rows] for rows in spans(len(second), CACHED_ROWS)]
 
-    def check() -> str:
-        nearest = np.rint((1 - kernel.matrix(first, second).max(axis=1)) / 2 * BITS)
-        assert np.array_equal(nearest, index.search(first, 1)[0][:, 0])
-        return "nearest distances equal"
+    def our_nearest() -> np.ndarray:
+        parts = thread_map(lambda block: hamming_distances(block, first, BITS).min(axis=0), blocks)
+        return np.rint(np.min(list(parts), axis=0) * BITS)
 
-    stage = f"Hamming distances, {len(first):,} x {len(second):,}, 19,968 bits"
-    return compare(stage, 2, lambda: call(lambda: kernel.matrix(first, second)), peers, check)
+    def their_nearest() -> np.ndarray:
+        return np.min([faiss.knn_hamming(first, block, 1)[0][:, 0] for block in blocks], axis=0)
+
+    def our_matrix() -> np.ndarray:
+        return kernel.matrix(first, second)
+
+    def their_matrix() -> np.ndarray:
+        counts = np.empty((len(second), len(first)), np.int32)
+
+        def fill(rows: slice) -> None:
+            block, others, out = map(faiss.swig_ptr, (second[rows], first, counts[rows]))
+            faiss.hammings(block, others, len(counts[rows]), len(first), BITS // 8, out)
+
+        thread_each(fill, spans(len(second), CACHED_ROWS))
+        return counts.T
+
+    def equal(ours: np.ndarray, theirs: np.ndarray) -> str:
+        assert np.array_equal(ours, theirs)
+        return "equal"
+
+    yield compare(
+        f"Hamming distances, the nearest of {size}",
+        2,
+        lambda: call(our_nearest),
+        {"FAISS knn_hamming": lambda: call(their_nearest)},
+        lambda: equal(our_nearest(), their_nearest()),
+    )
+    yield compare(
+        f"Hamming distances, all of {size}",
+        2,
+        lambda: call(our_matrix),
+        {"FAISS hammings": lambda: call(their_matrix)},
+        lambda: equal(np.rint((1 - our_matrix()) / 2 * BITS), their_matrix()),
+    )
 
 
 def rows(work: Path, scale: float) -> Iterator[Row]:
     vectors = np.random.default_rng(0).standard_normal((round(VECTORS * scale), WIDTH), np.float32)
     yield _hash_row(vectors)
-    yield _hamming_row(Hasher(Key(WIDTH, BITS, 100.0))(vectors))
+    yield from _hamming_rows(Hasher(Key(WIDTH, BITS, 100.0))(vectors))
