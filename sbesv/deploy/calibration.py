@@ -57,8 +57,8 @@ def _impostor_scores(background: Background, chain: Chain | None, key: Key, fold
     hashes = Hasher(key)(_unseen(background, chain, fold))
     speakers, seconds = background.speakers[background.impostors], background.seconds
     tested, models = np.isin(speakers, fold), fold[:_FOLD_MODELS]
-    owned, everyone = models[:, None] == speakers, np.ones(np.count_nonzero(~tested), bool)
-    enrolments = (Enrolment(hashes[own], everyone) for own in owned)
+    owned = models[:, None] == speakers
+    enrolments = (Enrolment(hashes[own]) for own in owned)
     templates = train_templates(hashes[~tested], key.bits, enrolments, len(models), DEFAULT_COST)
     scores = Kernel(bits=key.bits).matrix(np.concatenate(list(templates)), hashes[tested]) * key.bits**0.5
     scales = np.outer(ENROLMENT.scale(owned @ seconds), PROBE.scale(seconds[tested]))

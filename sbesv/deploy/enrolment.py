@@ -19,7 +19,7 @@ def make_template(key: Key, recordings: Sequence[Speech], impostors: Iterable[np
     """
     hasher = Hasher(key)
     background = np.concatenate([hasher(block) for block in impostors])
-    own = Enrolment(hasher(np.stack([one.vector for one in recordings])), np.ones(len(background), bool))
+    own = Enrolment(hasher(np.stack([one.vector for one in recordings])))
     ((template,),) = train_templates(background, key.bits, [own], 1, DEFAULT_COST)
     flipped = (1 - ENROLMENT.scale(sum(one.seconds for one in recordings))) / 2
     return template ^ np.packbits(np.frombuffer(key.stream("flips", 2 * key.bits), "<u2") < flipped * 2**16)

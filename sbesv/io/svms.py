@@ -97,9 +97,11 @@ def choose_kernel(name: str, gamma: float | None, background: Archive) -> Kernel
         raise UserError(
             f"{background.path}: holds {held}, which take --kernel linear or {fitting}, not {name}"
         )
+    if gamma:
+        return Kernel(gamma, bits)
     sample = read_items(background, sample_rows(len(background.ids)))
     squared = Kernel(bits=bits).squared_distances(sample, sample)
-    return Kernel(gamma or float(f"{1 / median_pair(squared, background.path):.3g}"), bits)
+    return Kernel(float(f"{1 / median_pair(squared, background.path):.3g}"), bits)
 
 
 def score_trials(models: Archive, tests: Archive, trials: Trials, source: Path) -> np.ndarray:

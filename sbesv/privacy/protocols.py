@@ -25,12 +25,8 @@ class Server(NamedTuple):
     score: Callable[[np.ndarray], np.ndarray]
 
 
-def _enrolments(users: Sequence[np.ndarray], background: np.ndarray) -> list[Enrolment]:
-    return [Enrolment(items, np.ones(len(background), bool)) for items in users]
-
-
 def train_svms(users: Sequence[np.ndarray], background: np.ndarray, kernel: Kernel) -> list[Svms]:
-    return list(Trainer(background, kernel, len(users), DEFAULT_COST).train(_enrolments(users, background)))
+    return list(Trainer(background, kernel, len(users), DEFAULT_COST).train(map(Enrolment, users)))
 
 
 def decisions(batches: list[Svms], kernel: Kernel, tests: np.ndarray) -> np.ndarray:
@@ -42,7 +38,7 @@ def decisions(batches: list[Svms], kernel: Kernel, tests: np.ndarray) -> np.ndar
 
 def template_server(users: Sequence[np.ndarray], background: np.ndarray, bits: int) -> Server:
     """Ours: one template a user. It has no bias, norm or weights, so the statistics are of its bits."""
-    batches = train_templates(background, bits, _enrolments(users, background), len(users), DEFAULT_COST)
+    batches = train_templates(background, bits, map(Enrolment, users), len(users), DEFAULT_COST)
     templates = np.concatenate(list(batches))
     ones = np.bitwise_count(templates)
     neighbours = np.bitwise_count(templates ^ (templates >> 1)).mean(axis=1)

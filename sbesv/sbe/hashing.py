@@ -66,7 +66,7 @@ class Hasher:
         self._bits = key.bits
         self._dither = dither(key) + np.float32(shift)
         self._matrix = dense_matrix(key) if key.projection == "gaussian" else None
-        self._structure = structure(key)
+        self._structure = structure(key) if self._matrix is None else ()
 
     def _unpacked(self, vectors: np.ndarray) -> np.ndarray:
         bits = np.empty((len(vectors), self._bits), np.uint8)

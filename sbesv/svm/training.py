@@ -20,11 +20,12 @@ _BATCH_ROWS = 1024
 class Enrolment(NamedTuple):
     """A speaker's items (P, width), and the background items (B,) bool that may serve as their negatives.
 
-    Where the items are themselves in the background, their `rows` (P,) there save computing kernel values.
+    Without `allowed`, all may. Where the items are themselves in the background, their `rows` (P,) there save
+    computing kernel values.
     """
 
     items: np.ndarray
-    allowed: np.ndarray
+    allowed: np.ndarray | None = None
     rows: np.ndarray | None = None
 
 
@@ -38,6 +39,7 @@ class Trainer:
 
     def _solve(self, task: tuple[Enrolment, np.ndarray]) -> Solution:
         (items, allowed, _), cross = task
+        allowed = np.ones(len(self._background), bool) if allowed is None else allowed
         return solve(self._kernel(items, items), cross, self._gram, allowed, self._cost)
 
     def _train_batch(self, batch: list[Enrolment]) -> Svms:
